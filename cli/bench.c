@@ -159,7 +159,7 @@ int run_bench(const struct command *command, char **argv)
 	struct json json = { stdout };
 	const char *name = NULL;
 	bool as_json = false;
-	const struct option options[] = {
+	const struct argument options[] = {
 		{ "[BENCHMARK]", NULL,
 		  "latency, capture, interrupts, delay, memory, scale or copy (default: all that can run)",
 		  OPTION_TEXT, &name },

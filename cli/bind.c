@@ -32,7 +32,7 @@ static int write_text(const char *folder, const char *file, const char *text)
 static void parse(const struct command *command, char **argv, struct pci_function *fn, bool *force)
 {
 	const char *address = NULL;
-	const struct option options[] = {
+	const struct argument options[] = {
 		{ "PCI_ADDRESS", NULL, "such as 0000:03:00.0, from lspci -D", OPTION_TEXT,
 		  &address },
 		{ "--force", NULL, "even if the device is in use", OPTION_FLAG, force },

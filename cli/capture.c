@@ -178,7 +178,7 @@ static void open_output(const struct command *command, struct capture *c)
 int run_capture(const struct command *command, char **argv)
 {
 	struct capture c = { 0 };
-	const struct option options[] = {
+	const struct argument options[] = {
 		{ "DEVICE", NULL, "a name from peerdma list, or a PCI address", OPTION_TEXT,
 		  &c.s.device },
 		SESSION_OPTIONS(c.s),

@@ -28,7 +28,7 @@ enum option_type {
 	OPTION_SIZE,   /* struct frame_size */
 };
 
-struct option {
+struct argument {
 	const char *name; /* "--frames"; or "DEVICE", or "[DEVICE]" if it may be left out */
 	const char *value;
 	const char *help;
@@ -45,7 +45,7 @@ struct command {
 };
 
 /* Both exit: with 0 after --help, and with EXIT_USAGE after a mistake. */
-void parse_options(const struct command *command, const struct option *options, char **argv);
+void parse_options(const struct command *command, const struct argument *options, char **argv);
 __attribute__((format(printf, 2, 3), noreturn)) void usage_error(const struct command *command,
 								 const char *format, ...);
 const char *parse_size(const char *text, struct frame_size *size);

@@ -154,7 +154,7 @@ static void finish(struct doctor *d)
 int run_doctor(const struct command *command, char **argv)
 {
 	struct doctor d = { .report.json.file = stdout };
-	const struct option options[] = {
+	const struct argument options[] = {
 		{ "[DEVICE]", NULL,
 		  "a name from peerdma list, or a PCI address (default: all cards)", OPTION_TEXT,
 		  &d.device },

@@ -55,7 +55,7 @@ int run_list(const struct command *command, char **argv)
 	struct json json = { stdout };
 	bool as_json = false;
 	unsigned cards = 0;
-	const struct option options[] = {
+	const struct argument options[] = {
 		{ "--json", NULL, "report as JSON", OPTION_FLAG, &as_json },
 		{ 0 },
 	};

@@ -164,7 +164,8 @@ static bool is_choice(const char *choices, const char *word)
 	return false;
 }
 
-static void set_value(const struct command *command, const struct option *option, const char *text)
+static void set_value(const struct command *command, const struct argument *option,
+		      const char *text)
 {
 	const char *problem;
 	uint64_t number;
@@ -207,15 +208,15 @@ static void set_value(const struct command *command, const struct option *option
 	}
 }
 
-static bool is_operand(const struct option *option)
+static bool is_operand(const struct argument *option)
 {
 	return option->name[0] != '-';
 }
 
 static __attribute__((noreturn)) void show_help(const struct command *command,
-						const struct option *options)
+						const struct argument *options)
 {
-	const struct option *option;
+	const struct argument *option;
 
 	printf("Usage: peerdma %s", command->name);
 	for (option = options; option->name; option++)
@@ -233,11 +234,11 @@ static __attribute__((noreturn)) void show_help(const struct command *command,
 }
 
 /* Returns how many words the option takes up. */
-static int parse_option(const struct command *command, const struct option *options, char **argv)
+static int parse_option(const struct command *command, const struct argument *options, char **argv)
 {
 	size_t length = strcspn(*argv, "=");
 	const char *joined = (*argv)[length] ? *argv + length + 1 : NULL;
-	const struct option *option;
+	const struct argument *option;
 
 	if (!strcmp(*argv, "--help") || !strcmp(*argv, "-h"))
 		show_help(command, options);
@@ -262,9 +263,9 @@ static int parse_option(const struct command *command, const struct option *opti
 }
 
 /* The table ends with an empty entry, and has its operands first. */
-void parse_options(const struct command *command, const struct option *options, char **argv)
+void parse_options(const struct command *command, const struct argument *options, char **argv)
 {
-	const struct option *operand = options;
+	const struct argument *operand = options;
 
 	while (*argv) {
 		if ((*argv)[0] == '-' && (*argv)[1])

@@ -111,7 +111,7 @@ int run_play(const struct command *command, char **argv)
 	static uint64_t in_flight[PEERDMA_MAX_SLOTS];
 	struct play p = { .in_flight = in_flight };
 	struct json json = { stdout };
-	const struct option options[] = {
+	const struct argument options[] = {
 		{ "DEVICE", NULL, "a name from peerdma list, or a PCI address", OPTION_TEXT,
 		  &p.s.device },
 		SESSION_OPTIONS(p.s),

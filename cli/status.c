@@ -93,7 +93,7 @@ int run_status(const struct command *command, char **argv)
 	struct peerdma_status status = { .size = sizeof(status) };
 	struct peerdma *ctx = NULL;
 	bool as_json = false;
-	const struct option options[] = {
+	const struct argument options[] = {
 		{ "--json", NULL, "report as JSON", OPTION_FLAG, &as_json },
 		{ 0 },
 	};
