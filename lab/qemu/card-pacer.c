@@ -25,6 +25,11 @@ static uint32_t pacer_rate(const struct card_pacer *pacer)
 	return MAX(pacer->rate, MIN_RATE);
 }
 
+uint32_t card_rate(const struct card *card)
+{
+	return pacer_rate(&card->pacer);
+}
+
 static int64_t pacer_period(const struct card_pacer *pacer)
 {
 	int64_t period = CARD_CHUNK * NANOSECONDS_PER_SECOND / pacer_rate(pacer);

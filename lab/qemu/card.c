@@ -66,7 +66,8 @@ static void card_config_write(PCIDevice *pci, uint32_t address, uint32_t value, 
 		return;
 	pci_default_write_config(pci, address, value, size);
 	pcie_aer_write_config(pci, address, value, size);
-	pcie_cap_flr_write_config(pci, address, value, size);
+	if (card->has_flr)
+		pcie_cap_flr_write_config(pci, address, value, size);
 	card_kick(card); /* bus mastering may be back */
 }
 
@@ -87,7 +88,8 @@ bool card_realize(struct card *card, card_step_fn *step, Error **errp)
 		return false;
 	}
 	pcie_cap_deverr_init(pci);
-	pcie_cap_flr_init(pci);
+	if (card->has_flr)
+		pcie_cap_flr_init(pci);
 	if (pcie_aer_init(pci, PCI_ERR_VER, AER_CAPABILITY, PCI_ERR_SIZEOF, errp) < 0) {
 		pcie_cap_exit(pci);
 		return false;

@@ -71,6 +71,7 @@ struct card {
 	PCIDevice pci;
 	struct card_pacer pacer;
 	struct card_link link;
+	bool has_flr;
 	bool removed;
 	unsigned int faults;
 	uint64_t resets;
@@ -80,6 +81,7 @@ struct card {
 #define CARD_PROPERTIES(type)                                                    \
 	DEFINE_PROP_SIZE32("rate", type, card.pacer.rate, 1000000000),           \
 		DEFINE_PROP_UINT32("posted-us", type, card.link.posted_us, 200), \
+		DEFINE_PROP_BOOL("flr", type, card.has_flr, true),               \
 		DEFINE_PROP_UINT8("address-bits", type, card.link.address_bits, 64)
 
 static inline int64_t card_now(void)
@@ -115,6 +117,7 @@ int64_t card_overrun(struct card *card, struct card_overrun *overrun, uint64_t a
 /* card-pacer.c */
 void card_pacer_init(struct card *card, card_step_fn *step);
 void card_pacer_reset(struct card *card);
+uint32_t card_rate(const struct card *card);
 void card_kick(struct card *card);
 void card_catch_up(struct card *card);
 void card_spend(struct card *card, size_t bytes);

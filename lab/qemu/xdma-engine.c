@@ -4,11 +4,7 @@
 
 #include "xdma-model.h"
 
-#define STREAM_RECORD_MAGIC 0x52b40000
-#define STREAM_RECORD_SIZE 8
 #define C2H_STREAM_MULTIPLE 64
-#define POLL_COUNT_BITS 24
-#define POLL_ERROR BIT(31)
 
 /* Brings the cycle counter up to date. Called before Busy or the arm bit changes. */
 void xdma_engine_update_perf(struct xdma_engine *engine)
@@ -39,7 +35,7 @@ static void go_idle(struct xdma_channel *ch, uint32_t events)
 	engine->busy = false;
 	engine->holding = false;
 	/* After an orderly end of the list, the next run may go on with the same packet. */
-	if (!ch->c2h && !(events & XDMA_EVENT_STOPPED))
+	if (!ch->c2h && !(events & XDMA_EVENT_STOPPED) && !(ch->settings.flags & XDMA_FLAG_RESUME))
 		xdma_stream_cut(ch);
 	record(ch, events | (engine->control & XDMA_RUN ? 0 : XDMA_EVENT_IDLE));
 }
@@ -76,7 +72,8 @@ static void check_stream_descriptor(struct xdma_channel *ch, const struct xdma_d
 	if (ch->c2h && desc->length % C2H_STREAM_MULTIPLE)
 		xdma_fault(ch, "descriptor at 0x%" PRIx64 ": length %u is not a multiple of 64",
 			   desc->address, desc->length);
-	if (writes_records(ch) && desc->source % XDMA_BOUNDARY > XDMA_BOUNDARY - STREAM_RECORD_SIZE)
+	if (writes_records(ch) &&
+	    desc->source % XDMA_BOUNDARY > XDMA_BOUNDARY - XDMA_WRITEBACK_SIZE)
 		xdma_fault(ch, "writeback record at 0x%" PRIx64 " straddles a 4 KiB boundary",
 			   desc->source);
 }
@@ -102,6 +99,7 @@ static void take_descriptor(struct xdma_channel *ch)
 	struct xdma_engine *engine = &ch->engine;
 
 	engine->moved = 0;
+	engine->active_time = card_now();
 	engine->holding = xdma_fetch_take(ch, &engine->current);
 	if (!engine->holding)
 		return;
@@ -109,25 +107,6 @@ static void take_descriptor(struct xdma_channel *ch)
 		go_idle(ch, engine->current.error);
 	else
 		check_descriptor(ch, &engine->current);
-}
-
-static void write_stream_record(struct xdma_channel *ch, bool eop)
-{
-	uint8_t data[STREAM_RECORD_SIZE];
-
-	stl_le_p(data, STREAM_RECORD_MAGIC | eop);
-	stl_le_p(data + 4, ch->hostility.bad_length ? ch->hostility.bad_length : ch->engine.moved);
-	card_write(&ch->xdma->card, ch->engine.current.source, data, sizeof(data));
-}
-
-static void write_poll_record(struct xdma_channel *ch)
-{
-	uint32_t word = extract32(xdma_engine_completed(ch), 0, POLL_COUNT_BITS);
-
-	if (ch->engine.status & XDMA_ERRORS)
-		word |= POLL_ERROR;
-	word = cpu_to_le32(word);
-	card_write(&ch->xdma->card, ch->engine.poll_address, &word, sizeof(word));
 }
 
 static void finish_descriptor(struct xdma_channel *ch, bool eop)
@@ -138,11 +117,11 @@ static void finish_descriptor(struct xdma_channel *ch, bool eop)
 	engine->completed++;
 	ch->counters.descriptors++;
 	if (writes_records(ch))
-		write_stream_record(ch, eop);
+		xdma_writeback_stream(ch, eop);
 	if (engine->current.flags & XDMA_DESC_COMPLETED) {
 		events |= XDMA_EVENT_COMPLETED;
 		if (engine->control & XDMA_POLL_WRITEBACK)
-			write_poll_record(ch);
+			xdma_writeback_poll(ch);
 	}
 
 	if (engine->current.flags & XDMA_DESC_STOP) {
@@ -158,11 +137,16 @@ static void finish_descriptor(struct xdma_channel *ch, bool eop)
 static void advance(struct xdma_channel *ch, size_t size, bool eop)
 {
 	struct xdma_engine *engine = &ch->engine;
+	unsigned int beat = ch->xdma->config.datapath;
 
 	card_spend(&ch->xdma->card, size);
 	ch->counters.bytes += size;
 	if (engine->perf.control & XDMA_PERF_ARM)
-		engine->perf.bytes += size;
+		engine->perf.beats += DIV_ROUND_UP(engine->moved + size, beat) -
+				      DIV_ROUND_UP(engine->moved, beat);
+	if (ch->settings.stall_after && !(ch->settings.stall_after -= size))
+		ch->settings.flags |= XDMA_FLAG_PAUSE;
+	engine->active_time = card_now();
 	engine->moved += size;
 	if (eop || engine->moved == engine->current.length)
 		finish_descriptor(ch, eop);
@@ -174,14 +158,34 @@ static bool ends_flagged(const struct xdma_engine *engine, size_t size, uint32_t
 	return engine->moved + size == engine->current.length && (engine->current.flags & flags);
 }
 
+/* When the write flush timeout closes the descriptor, if the source is next @ready then. */
+static int64_t flush_due(const struct xdma_channel *ch, int64_t ready, int64_t now)
+{
+	const struct xdma *xdma = ch->xdma;
+	int64_t timeout = (int64_t)XDMA_CYCLE_NS << xdma->flush_timeout;
+	int64_t beat_ns = xdma->config.datapath * NANOSECONDS_PER_SECOND / card_rate(&xdma->card);
+
+	if (!xdma->flush_timeout || xdma->flush == XDMA_FLUSH_NONE ||
+	    (!ch->engine.moved && xdma->flush == XDMA_FLUSH_WITH_DATA))
+		return CARD_NEVER;
+	if (ready > now)
+		return MAX(ch->engine.active_time, xdma->flush_set_time) + timeout;
+	/* A low rate stands for a source with pauses between its beats. */
+	return ch->engine.moved && beat_ns > timeout ? now : CARD_NEVER;
+}
+
 static int64_t move_c2h_stream(struct xdma_channel *ch, int64_t now, size_t size)
 {
 	struct card *card = &ch->xdma->card;
 	bool fits = ends_flagged(&ch->engine, size, XDMA_DESC_EOP | XDMA_DESC_STOP), eop;
-	int64_t ready = xdma_source_ready_at(ch, now);
+	int64_t ready = xdma_source_ready_at(ch, now), flush = flush_due(ch, ready, now);
 
+	if (flush <= now) {
+		finish_descriptor(ch, false);
+		return now;
+	}
 	if (ready > now)
-		return ready;
+		return MIN(ready, flush);
 	eop = xdma_source_give(ch, card->chunk, &size, fits, now);
 	card_write(card, host_address(ch) + ch->engine.moved, card->chunk, size);
 	advance(ch, size, eop);
@@ -246,12 +250,52 @@ static void move_memory(struct xdma_channel *ch, size_t size)
 	advance(ch, size, false);
 }
 
+/* The FIFO answers at one address, so an engine that counts up leaves it after a beat. */
+static bool is_at_fifo(const struct xdma_channel *ch, size_t *size)
+{
+	const struct xdma_config *config = &ch->xdma->config;
+
+	if (!config->fifo_address || card_address(ch) != config->fifo_address)
+		return false;
+	if (ch->engine.control & XDMA_FIXED_ADDRESS)
+		return true;
+	if (ch->engine.moved >= config->datapath)
+		return false;
+	*size = MIN(*size, config->datapath - ch->engine.moved);
+	return true;
+}
+
+/* A read of an empty FIFO waits. */
+static int64_t move_fifo(struct xdma_channel *ch, int64_t now, size_t size)
+{
+	struct card *card = &ch->xdma->card;
+	GByteArray *fifo = ch->xdma->fifo;
+
+	if (ch->c2h) {
+		size = MIN(size, fifo->len);
+		if (!size)
+			return CARD_NEVER;
+		card_write(card, host_address(ch) + ch->engine.moved, fifo->data, size);
+		g_byte_array_remove_range(fifo, 0, size);
+	} else {
+		if (!read_host(ch, size))
+			return now;
+		g_byte_array_append(fifo, card->chunk, size);
+	}
+	advance(ch, size, false);
+	return now;
+}
+
 static int64_t move(struct xdma_channel *ch, int64_t now, size_t limit)
 {
 	size_t size = MIN(limit, ch->engine.current.length - ch->engine.moved);
 
+	if (ch->settings.stall_after)
+		size = MIN(size, ch->settings.stall_after);
 	if (ch->xdma->stream)
 		return ch->c2h ? move_c2h_stream(ch, now, size) : move_h2c_stream(ch, now, size);
+	if (is_at_fifo(ch, &size))
+		return move_fifo(ch, now, size);
 	move_memory(ch, size);
 	return now;
 }
@@ -318,7 +362,7 @@ static void start(struct xdma_channel *ch)
 	xdma_engine_update_perf(engine);
 	if (engine->perf.control & XDMA_PERF_AUTO) {
 		engine->perf.busy_ns = 0;
-		engine->perf.bytes = 0;
+		engine->perf.beats = 0;
 	}
 	engine->status = 0;
 	engine->completed = 0;

@@ -11,6 +11,7 @@
 #define XDMA_MAX_BLOCK 64 /* adjacent descriptors */
 #define XDMA_MAX_CREDITS 1023
 #define XDMA_BOUNDARY (4 * KiB)
+#define XDMA_CYCLE_NS 4
 
 /* Control and Status. An event is recorded in Status only if its Control bit is set. */
 #define XDMA_RUN BIT(0)
@@ -33,6 +34,8 @@
 #define XDMA_PERF_AUTO BIT(0)
 #define XDMA_PERF_CLEAR BIT(1)
 #define XDMA_PERF_ARM BIT(2)
+
+#define XDMA_WRITEBACK_SIZE 8
 
 #define XDMA_DESC_STOP BIT(0)
 #define XDMA_DESC_COMPLETED BIT(1)
@@ -59,7 +62,7 @@ struct xdma_fetcher {
 struct xdma_perf {
 	uint32_t control;
 	int64_t since;
-	uint64_t busy_ns, bytes;
+	uint64_t busy_ns, beats;
 };
 
 struct xdma_engine {
@@ -70,12 +73,14 @@ struct xdma_engine {
 	struct xdma_descriptor current;
 	uint32_t moved;
 	int64_t stop_time;
+	int64_t active_time; /* when it last took a descriptor or moved data */
 	struct card_overrun overrun;
 	struct xdma_perf perf;
 };
 
 struct xdma_settings {
 	uint32_t flags, frame_size, frame_rate, frame_budget, next_length;
+	uint32_t length_spread, stall_after, late_writeback_us, log_index;
 	uint64_t sequence;
 };
 
@@ -86,6 +91,11 @@ struct xdma_hostility {
 struct xdma_counters {
 	uint64_t bytes, descriptors, runs;
 	uint64_t frames, cut_frames, skipped, bad_frames, gaps, last_length;
+	uint64_t log_length, digest;
+};
+
+struct xdma_log_entry {
+	uint64_t sequence, position;
 };
 
 /* The frame that a source is giving or a sink is taking. */
@@ -116,6 +126,8 @@ struct xdma_channel {
 	bool flowing; /* source: it has started a frame in this run; sink: it has seen a number */
 	GQueue loop;  /* C2H: the loopback FIFO */
 	size_t loop_bytes;
+	GQueue late; /* C2H: writebacks that have not left yet */
+	GArray *log; /* of struct xdma_log_entry */
 };
 
 /* One half of the interrupt controller: the user interrupts or the channels. */
@@ -126,15 +138,23 @@ struct xdma_irq_bank {
 };
 
 struct xdma_config {
-	char *mode, *irq;
+	char *mode, *irq, *write_flush;
 	uint8_t h2c, c2h, vectors;
 	uint8_t datapath, alignment, granularity;
 	bool user_bar, bypass_bar, bar64;
+	bool keep_settings, merge_edges, slower_after_reset, bypass_hangs, foreign;
 	uint16_t vendor, device, subsystem_vendor, subsystem;
-	uint64_t memory_size;
+	uint64_t memory_size, dma_bar_size, bypass_size, fifo_address;
 	struct xdma_settings settings;
 	struct xdma_hostility hostility;
 	uint32_t card_hostility;
+};
+
+/* Which descriptors the write flush timeout closes. */
+enum xdma_flush {
+	XDMA_FLUSH_NONE,
+	XDMA_FLUSH_WITH_DATA,
+	XDMA_FLUSH_ANY,
 };
 
 struct xdma {
@@ -143,16 +163,19 @@ struct xdma {
 	bool stream;
 	MemoryRegion dma_bar, user_bar, bypass_bar;
 	uint8_t *memory;
+	GByteArray *fifo; /* what lies behind config.fifo_address */
+	enum xdma_flush flush;
 
 	/* In the order of the interrupt controller's bits: H2C, then C2H. */
 	struct xdma_channel channels[2 * XDMA_MAX_CHANNELS];
 	unsigned int channel_count;
 
-	uint32_t halt, credit_mode;
+	uint32_t halt, credit_mode, flush_timeout;
+	int64_t flush_set_time;
 	struct xdma_irq_bank user_irqs, channel_irqs;
 
 	uint32_t scratch, user_lines, hostility;
-	uint64_t fetched, reg_reads, reg_writes;
+	uint64_t fetched, reg_reads, reg_writes, logic_reads;
 };
 
 /* Returns NULL for a channel that the card lacks. */
@@ -188,6 +211,12 @@ uint32_t xdma_engine_completed(const struct xdma_channel *ch);
 void xdma_engine_update_perf(struct xdma_engine *engine);
 int64_t xdma_engine_step(struct xdma_channel *ch, int64_t now, size_t limit);
 
+/* xdma-writeback.c */
+void xdma_writeback_stream(struct xdma_channel *ch, bool eop);
+void xdma_writeback_poll(struct xdma_channel *ch);
+int64_t xdma_writeback_step(struct xdma_channel *ch, int64_t now);
+void xdma_writeback_discard(struct xdma_channel *ch);
+
 /* xdma-irq.c */
 uint32_t xdma_irq_pending_channels(const struct xdma *xdma);
 void xdma_irq_update(struct xdma *xdma);
@@ -195,6 +224,7 @@ int64_t xdma_irq_storm(struct xdma_channel *ch, int64_t now);
 
 /* xdma-stream.c */
 void xdma_stream_cut(struct xdma_channel *ch);
+void xdma_stream_clear(struct xdma_channel *ch);
 void xdma_loop_empty(struct xdma_channel *ch);
 bool xdma_loop_is_on(const struct xdma_channel *ch);
 void xdma_source_new_run(struct xdma_channel *ch);

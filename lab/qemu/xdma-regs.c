@@ -7,7 +7,6 @@
 #define ID_CORE 0x1fc00000
 #define ID_STREAM BIT(15)
 #define ID_VERSION 6
-#define CYCLE_NS 4
 
 enum block {
 	BLOCK_H2C,
@@ -54,6 +53,9 @@ enum {
 	IRQ_USER_VECTORS_LAST = 0x8c,
 	IRQ_CHANNEL_VECTORS = 0xa0,
 	IRQ_CHANNEL_VECTORS_LAST = 0xa4,
+
+	CONFIG_DATA_WIDTH = 0x18,
+	CONFIG_FLUSH_TIMEOUT = 0x60,
 
 	COMMON_HALT = 0x10,
 	COMMON_CREDIT_MODE = 0x20,
@@ -106,11 +108,10 @@ static uint32_t channel_read(struct xdma_channel *ch, unsigned int reg)
 	case CHANNEL_PERF_CYCLES_LOW:
 	case CHANNEL_PERF_CYCLES_HIGH:
 		xdma_engine_update_perf(engine);
-		return engine->perf.busy_ns / CYCLE_NS >> (reg - CHANNEL_PERF_CYCLES_LOW) * 8;
+		return engine->perf.busy_ns / XDMA_CYCLE_NS >> (reg - CHANNEL_PERF_CYCLES_LOW) * 8;
 	case CHANNEL_PERF_DATA_LOW:
 	case CHANNEL_PERF_DATA_HIGH:
-		return DIV_ROUND_UP(engine->perf.bytes, config->datapath) >>
-		       (reg - CHANNEL_PERF_DATA_LOW) * 8;
+		return engine->perf.beats >> (reg - CHANNEL_PERF_DATA_LOW) * 8;
 	}
 	return 0;
 }
@@ -121,7 +122,7 @@ static void write_perf_control(struct xdma_engine *engine, uint32_t value)
 	engine->perf.control = value & (XDMA_PERF_AUTO | XDMA_PERF_ARM);
 	if (value & XDMA_PERF_CLEAR) {
 		engine->perf.busy_ns = 0;
-		engine->perf.bytes = 0;
+		engine->perf.beats = 0;
 	}
 }
 
@@ -236,6 +237,21 @@ static void irq_write(struct xdma *xdma, unsigned int reg, uint32_t value)
 	}
 }
 
+static uint32_t config_read(const struct xdma *xdma, unsigned int reg)
+{
+	if (reg == CONFIG_DATA_WIDTH)
+		return ctz32(xdma->config.datapath / 8);
+	return reg == CONFIG_FLUSH_TIMEOUT ? xdma->flush_timeout : 0;
+}
+
+static void config_write(struct xdma *xdma, unsigned int reg, uint32_t value)
+{
+	if (reg != CONFIG_FLUSH_TIMEOUT)
+		return;
+	xdma->flush_timeout = extract32(value, 0, 5);
+	xdma->flush_set_time = card_now();
+}
+
 static uint32_t common_read(const struct xdma *xdma, unsigned int reg)
 {
 	switch (reg) {
@@ -296,8 +312,13 @@ static uint32_t identifier(const struct xdma *xdma, const struct location *at)
 	return id;
 }
 
-static bool is_one_dword(struct xdma *xdma, hwaddr offset, unsigned int size)
+static bool is_allowed(struct xdma *xdma, hwaddr offset, unsigned int size)
 {
+	if (xdma->config.foreign) {
+		card_fault(&xdma->card, "access at 0x%" HWADDR_PRIx " of a design that is no XDMA",
+			   offset);
+		return false;
+	}
 	if (size == 4 && !(offset % 4))
 		return true;
 	card_fault(&xdma->card, "access of %u bytes at 0x%" HWADDR_PRIx " is not one dword", size,
@@ -312,7 +333,7 @@ static uint64_t dma_bar_read(void *opaque, hwaddr offset, unsigned int size)
 
 	xdma->reg_reads++;
 	if ((xdma->hostility & XDMA_CARD_ALL_ONES) || !card_begin_read(&xdma->card) ||
-	    !is_one_dword(xdma, offset, size))
+	    !is_allowed(xdma, offset, size))
 		return UINT64_MAX;
 	if (!locate(xdma, offset, &at))
 		return 0;
@@ -328,6 +349,8 @@ static uint64_t dma_bar_read(void *opaque, hwaddr offset, unsigned int size)
 		return fetcher_read(&at.ch->fetcher, at.reg);
 	case BLOCK_IRQ:
 		return irq_read(xdma, at.reg);
+	case BLOCK_CONFIG:
+		return config_read(xdma, at.reg);
 	case BLOCK_COMMON:
 		return common_read(xdma, at.reg);
 	}
@@ -341,7 +364,7 @@ static void dma_bar_write(void *opaque, hwaddr offset, uint64_t value, unsigned 
 
 	xdma->reg_writes++;
 	if ((xdma->hostility & XDMA_CARD_DEAF) || !card_begin_write(&xdma->card) ||
-	    !is_one_dword(xdma, offset, size) || !locate(xdma, offset, &at))
+	    !is_allowed(xdma, offset, size) || !locate(xdma, offset, &at))
 		return;
 
 	switch (at.block) {
@@ -355,6 +378,9 @@ static void dma_bar_write(void *opaque, hwaddr offset, uint64_t value, unsigned 
 		break;
 	case BLOCK_IRQ:
 		irq_write(xdma, at.reg, value);
+		break;
+	case BLOCK_CONFIG:
+		config_write(xdma, at.reg, value);
 		break;
 	case BLOCK_COMMON:
 		common_write(xdma, at.reg, value);

@@ -26,6 +26,26 @@ void xdma_stream_cut(struct xdma_channel *ch)
 	ch->frame.open = false;
 }
 
+static void log_frame(struct xdma_channel *ch)
+{
+	const struct xdma_log_entry entry = { ch->frame.sequence,
+					      ch->counters.bytes - ch->frame.offset };
+
+	if (ch->settings.flags & XDMA_FLAG_LEDGER)
+		g_array_append_val(ch->log, entry);
+	ch->counters.log_length = ch->log->len;
+}
+
+void xdma_stream_clear(struct xdma_channel *ch)
+{
+	ch->counters = (struct xdma_counters){ 0 };
+	g_array_set_size(ch->log, 0);
+	if (!ch->c2h)
+		ch->flowing = false;
+	else if (ch->frame.open)
+		log_frame(ch);
+}
+
 /* The loopback FIFO */
 
 static struct xdma_channel *partner(const struct xdma_channel *ch)
@@ -126,15 +146,27 @@ int64_t xdma_source_ready_at(const struct xdma_channel *ch, int64_t now)
 	return ch->settings.frame_budget ? MAX(ch->frame_due, now) : CARD_NEVER;
 }
 
+static uint64_t next_length(const struct xdma_settings *settings)
+{
+	uint32_t spread = MIN(settings->length_spread, settings->frame_size);
+	uint32_t scrambled = (settings->sequence + 1) * 0x9e3779b97f4a7c15ULL >> 32;
+
+	if (settings->next_length)
+		return settings->next_length;
+	return settings->frame_size - (spread ? scrambled % spread : 0);
+}
+
 static void begin_frame(struct xdma_channel *ch, int64_t now)
 {
 	struct xdma_settings *settings = &ch->settings;
 
 	ch->frame = (struct xdma_frame){
 		.open = true,
-		.sequence = settings->sequence++,
-		.length = settings->next_length ? settings->next_length : settings->frame_size,
+		.sequence = settings->sequence,
+		.length = next_length(settings),
 	};
+	log_frame(ch);
+	settings->sequence++;
 	settings->next_length = 0;
 	if (settings->frame_budget != XDMA_BUDGET_UNLIMITED)
 		settings->frame_budget--;
@@ -214,6 +246,8 @@ void xdma_sink_take(struct xdma_channel *ch, const uint8_t *data, size_t size, b
 
 	if (xdma_loop_is_on(ch))
 		loop_put(partner(ch), data, size, eop);
+	for (size_t i = 0; (ch->settings.flags & XDMA_FLAG_LEDGER) && i < size; i++)
+		ch->counters.digest = XDMA_DIGEST(ch->counters.digest, data[i]);
 	while (size) {
 		size_t piece = size;
 

@@ -40,6 +40,8 @@ static const uint64_t *card_counter(const struct xdma *xdma, hwaddr reg)
 		return &xdma->reg_writes;
 	case XDMA_USER_RESETS:
 		return &xdma->card.resets;
+	case XDMA_USER_LOGIC_READS:
+		return &xdma->logic_reads;
 	}
 	return NULL;
 }
@@ -57,6 +59,14 @@ static uint32_t *channel_setting(struct xdma_channel *ch, hwaddr reg)
 		return &ch->settings.frame_budget;
 	case XDMA_CH_NEXT_LENGTH:
 		return &ch->settings.next_length;
+	case XDMA_CH_LENGTH_SPREAD:
+		return &ch->settings.length_spread;
+	case XDMA_CH_STALL_AFTER:
+		return &ch->settings.stall_after;
+	case XDMA_CH_LATE_WRITEBACK_US:
+		return &ch->settings.late_writeback_us;
+	case XDMA_CH_LOG_INDEX:
+		return &ch->settings.log_index;
 	case XDMA_CH_HOSTILE:
 		return &ch->hostility.flags;
 	case XDMA_CH_SLOW_STOP_MS:
@@ -75,6 +85,11 @@ static uint32_t *channel_setting(struct xdma_channel *ch, hwaddr reg)
 
 static const uint64_t *channel_counter(const struct xdma_channel *ch, hwaddr reg)
 {
+	const struct xdma_log_entry *entry = NULL;
+
+	if (ch->settings.log_index < ch->log->len)
+		entry = &g_array_index(ch->log, struct xdma_log_entry, ch->settings.log_index);
+
 	switch (reg) {
 	case XDMA_CH_SEQUENCE:
 		return &ch->settings.sequence;
@@ -96,6 +111,14 @@ static const uint64_t *channel_counter(const struct xdma_channel *ch, hwaddr reg
 		return &ch->counters.gaps;
 	case XDMA_CH_LAST_LENGTH:
 		return &ch->counters.last_length;
+	case XDMA_CH_LOG_LENGTH:
+		return &ch->counters.log_length;
+	case XDMA_CH_LOG_SEQUENCE:
+		return entry ? &entry->sequence : NULL;
+	case XDMA_CH_LOG_POSITION:
+		return entry ? &entry->position : NULL;
+	case XDMA_CH_DIGEST:
+		return &ch->counters.digest;
 	}
 	return NULL;
 }
@@ -142,9 +165,7 @@ static void channel_write(struct xdma_channel *ch, hwaddr reg, uint32_t value)
 		ch->counters.skipped += value;
 		break;
 	case XDMA_CH_CLEAR:
-		ch->counters = (struct xdma_counters){ 0 };
-		if (!ch->c2h)
-			ch->flowing = false;
+		xdma_stream_clear(ch);
 		break;
 	}
 }
@@ -165,6 +186,7 @@ static uint64_t user_bar_read(void *opaque, hwaddr offset, unsigned int size G_G
 
 	if (!card_begin_read(&xdma->card))
 		return UINT32_MAX;
+	xdma->logic_reads += (offset & ~7) != XDMA_USER_LOGIC_READS;
 	if (ch)
 		return channel_read(ch, offset % CHANNEL_SPAN);
 	if (offset == XDMA_USER_ID)
@@ -172,6 +194,13 @@ static uint64_t user_bar_read(void *opaque, hwaddr offset, unsigned int size G_G
 	if (offset == XDMA_USER_IRQ_RAISE)
 		return xdma->user_lines;
 	return read_plain(card_setting(xdma, offset), card_counter(xdma, offset & ~7), offset);
+}
+
+static void pulse(struct xdma *xdma, uint32_t lines)
+{
+	xdma->user_lines |= lines;
+	xdma_irq_update(xdma);
+	xdma->user_lines &= ~lines;
 }
 
 static void user_bar_write(void *opaque, hwaddr offset, uint64_t value,
@@ -191,6 +220,10 @@ static void user_bar_write(void *opaque, hwaddr offset, uint64_t value,
 		xdma->user_lines |= extract32(value, 0, XDMA_USER_IRQS);
 	else if (offset == XDMA_USER_IRQ_ACK)
 		xdma->user_lines &= ~value;
+	else if (offset == XDMA_USER_IRQ_PULSE)
+		pulse(xdma, extract32(value, 0, XDMA_USER_IRQS));
+	else if (offset == XDMA_USER_RELOAD)
+		pci_device_reset(&xdma->card.pci);
 	xdma_irq_update(xdma);
 	card_kick(&xdma->card);
 }
@@ -209,6 +242,8 @@ static uint64_t bypass_read(void *opaque, hwaddr offset, unsigned int size)
 {
 	struct xdma *xdma = opaque;
 
+	if (xdma->config.bypass_hangs)
+		card_fault(&xdma->card, "a read of the bypass BAR would hang the host");
 	return card_begin_read(&xdma->card) ? ldn_le_p(xdma->memory + offset, size) : UINT64_MAX;
 }
 
@@ -238,12 +273,21 @@ void xdma_user_init(struct xdma *xdma)
 		if (ch->c2h)
 			ch->settings = *start;
 		else
-			ch->settings.flags = start->flags & XDMA_FLAG_BUSY_WAITING;
+			ch->settings = (struct xdma_settings){
+				.flags = start->flags & (XDMA_FLAG_BUSY_WAITING | XDMA_FLAG_RESUME),
+			};
 	}
 }
 
 void xdma_user_reset(struct xdma *xdma)
 {
+	if (!xdma->config.keep_settings) {
+		xdma_user_init(xdma);
+		xdma->scratch = 0;
+	}
+	if (xdma->config.slower_after_reset && xdma->card.resets == 1)
+		xdma->card.pacer.rate /= 2;
+	g_byte_array_set_size(xdma->fifo, 0);
 	xdma->user_lines = 0;
 	xdma->hostility = xdma->config.card_hostility;
 	for (unsigned int i = 0; i < xdma->channel_count; i++) {

@@ -6,9 +6,9 @@
  * Registers are 32 bits wide. Those marked "64" have their high word at offset + 4, and one 64-bit
  * access is atomic. Any read flushes the card's posted writes.
  *
- * A reset of the function keeps settings, sequence numbers and counters. It returns the HOSTILE
- * registers to the values of their device properties (off by default), lowers the user interrupts,
- * and discards a frame that was under way and the loopback FIFO.
+ * A reset keeps the counters. It keeps settings and sequence numbers too, unless the card has
+ * keep-settings=off. It returns the HOSTILE registers to the values of their device properties (off
+ * by default), lowers the user interrupts, and discards a frame that was under way and the FIFOs.
  */
 #ifndef LAB_XDMA_USER_H
 #define LAB_XDMA_USER_H
@@ -30,6 +30,11 @@
 #define XDMA_CARD_ALL_ONES 0x1 /* the DMA BAR reads all ones */
 #define XDMA_CARD_DEAF 0x2     /* it ignores writes, so running DMA cannot be told to stop */
 #define XDMA_CARD_FROZEN 0x4   /* no channel moves anything or goes idle */
+#define XDMA_CARD_MUTE 0x8     /* its interrupts never reach the host */
+
+#define XDMA_USER_IRQ_PULSE 0x01c /* 1 raises that user interrupt, and lowers it again at once */
+/* A write stands for a new bitstream: the card is reset, and its configuration space blanked. */
+#define XDMA_USER_RELOAD 0x020
 
 /* Counters: 64, read-only. */
 #define XDMA_USER_INTERRUPTS 0x100    /* messages sent, and rises of INTx */
@@ -39,6 +44,8 @@
 #define XDMA_USER_REG_READS 0x120     /* of the DMA BAR, apart from the MSI-X table */
 #define XDMA_USER_REG_WRITES 0x128
 #define XDMA_USER_RESETS 0x130
+#define XDMA_USER_LOGIC_READS 0x138 /* 32-bit reads of this BAR, apart from those of this counter \
+				     */
 
 /* The channels: add one of these to each XDMA_CH_ offset. */
 
@@ -60,7 +67,7 @@
 #define XDMA_FLAG_LIVE 0x02
 /* Source: the same bytes, with no end-of-packet. */
 #define XDMA_FLAG_CONTINUOUS 0x04
-/* Source: a new run goes on with the frame that was cut off, as a FIFO would. */
+/* A new run goes on with the frame that was cut off, as a FIFO would. */
 #define XDMA_FLAG_RESUME 0x08
 /* On either channel: what H2C n sends replaces the source of C2H n, through a 256 KiB FIFO. */
 #define XDMA_FLAG_LOOPBACK 0x10
@@ -69,6 +76,8 @@
  * flag so does one that has moved nothing for its descriptor, or that waits for credits.
  */
 #define XDMA_FLAG_BUSY_WAITING 0x20
+/* Keep the books below: a source logs its frames, and a sink digests its bytes. */
+#define XDMA_FLAG_LEDGER 0x40
 
 /*
  * Source: bytes in a frame. With 0, a frame ends with the next descriptor flagged EOP or Stop.
@@ -90,6 +99,14 @@
 #define XDMA_STATE_BUSY 0x2
 #define XDMA_STATE_DESCRIPTOR 0x4 /* the engine holds one */
 #define XDMA_STATE_MID_FRAME 0x8
+
+/* Source: frames fall short of FRAME_SIZE by less than this, each by its own amount. */
+#define XDMA_CH_LENGTH_SPREAD 0x28
+/* If not 0, PAUSE is set after so many more bytes; counts down. */
+#define XDMA_CH_STALL_AFTER 0x2c
+/* Source: a stream writeback comes so long after its count and its interrupt. */
+#define XDMA_CH_LATE_WRITEBACK_US 0x30
+#define XDMA_CH_LOG_INDEX 0x34 /* chooses the entry that LOG_SEQUENCE and LOG_POSITION show */
 
 /*
  * HOSTILE, from here to FETCH_ERROR.
@@ -124,5 +141,12 @@
 #define XDMA_CH_BAD_FRAMES 0xb0	 /* sink: frames with a wrong byte */
 #define XDMA_CH_GAPS 0xb8	 /* sink: frames whose number does not follow the one before */
 #define XDMA_CH_LAST_LENGTH 0xc0 /* of the last whole frame */
+
+/* The books since CLEAR: 64, read-only. A frame that was under way then has a negative position. */
+#define XDMA_CH_LOG_LENGTH 0xc8	  /* source: frames begun */
+#define XDMA_CH_LOG_SEQUENCE 0xd0 /* the number of one of them */
+#define XDMA_CH_LOG_POSITION 0xd8 /* and BYTES when it began */
+#define XDMA_CH_DIGEST 0xe0	  /* sink: XDMA_DIGEST() over its bytes, from 0 */
+#define XDMA_DIGEST(digest, byte) ((digest)*0x100000001b3ULL + (byte) + 1)
 
 #endif

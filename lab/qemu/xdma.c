@@ -25,6 +25,7 @@ static int64_t xdma_step(struct card *card, int64_t now, size_t limit)
 
 	for (unsigned int i = 0; i < xdma->channel_count; i++) {
 		wake = MIN(wake, xdma_engine_step(&xdma->channels[i], now, limit));
+		wake = MIN(wake, xdma_writeback_step(&xdma->channels[i], now));
 		wake = MIN(wake, xdma_irq_storm(&xdma->channels[i], now));
 	}
 	return wake;
@@ -46,6 +47,11 @@ static bool has_irq(const struct xdma_config *config, const char *irq)
 	return is(config->irq, irq, "msix");
 }
 
+static bool has_flush(const struct xdma_config *config, const char *flush)
+{
+	return is(config->write_flush, flush, "data");
+}
+
 static bool is_power_of_2_within(unsigned int value, unsigned int least, unsigned int most)
 {
 	return is_power_of_2(value) && value >= least && value <= most;
@@ -57,6 +63,13 @@ static const char *config_problem(const struct xdma_config *config)
 		return "mode must be stream or mm";
 	if (!has_irq(config, "msix") && !has_irq(config, "msi") && !has_irq(config, "intx"))
 		return "irq must be msix, msi or intx";
+	if (!has_flush(config, "data") && !has_flush(config, "any") && !has_flush(config, "off"))
+		return "write-flush must be data, any or off";
+	if (!is_power_of_2(config->dma_bar_size) || config->dma_bar_size < DMA_BAR_SIZE)
+		return "dma-bar-size must be a power of 2, 64K at least";
+	if (!is_power_of_2(config->bypass_size) || config->bypass_size < 4 * KiB ||
+	    config->bypass_size > config->memory_size)
+		return "bypass-size must be a power of 2, from 4K to the card's memory";
 	if (!config->h2c || config->h2c > XDMA_MAX_CHANNELS)
 		return "h2c must be from 1 to 4";
 	if (!config->c2h || config->c2h > XDMA_MAX_CHANNELS)
@@ -81,6 +94,7 @@ static void init_channels(struct xdma *xdma)
 		struct xdma_channel *ch = &xdma->channels[i];
 
 		ch->xdma = xdma;
+		ch->log = g_array_new(false, false, sizeof(struct xdma_log_entry));
 		ch->c2h = i >= xdma->config.h2c;
 		ch->index = ch->c2h ? i - xdma->config.h2c : i;
 		snprintf(ch->name, sizeof(ch->name), "%s %c", ch->c2h ? "C2H" : "H2C",
@@ -119,10 +133,10 @@ static int init_bars(struct xdma *xdma)
 
 	if (xdma->config.user_bar)
 		add_bar(xdma, 0, &xdma->user_bar, &xdma_user_ops, "xdma-user", XDMA_USER_BAR_SIZE);
-	add_bar(xdma, dma, &xdma->dma_bar, &xdma_dma_ops, "xdma-dma", DMA_BAR_SIZE);
+	add_bar(xdma, dma, &xdma->dma_bar, &xdma_dma_ops, "xdma-dma", xdma->config.dma_bar_size);
 	if (xdma->config.bypass_bar)
 		add_bar(xdma, dma + 1, &xdma->bypass_bar, &xdma_bypass_ops, "xdma-bypass",
-			BYPASS_BAR_SIZE);
+			xdma->config.bypass_size);
 	return bar_number(xdma, dma);
 }
 
@@ -162,6 +176,10 @@ static void xdma_realize(PCIDevice *pci, Error **errp)
 		return;
 
 	xdma->stream = has_mode(&xdma->config, "stream");
+	xdma->flush = has_flush(&xdma->config, "off") ? XDMA_FLUSH_NONE :
+		      has_flush(&xdma->config, "any") ? XDMA_FLUSH_ANY :
+							XDMA_FLUSH_WITH_DATA;
+	xdma->fifo = g_byte_array_new();
 	init_ids(xdma);
 	init_channels(xdma);
 	xdma_user_init(xdma);
@@ -182,8 +200,12 @@ static void xdma_finalize(Object *object)
 {
 	struct xdma *xdma = LAB_XDMA(object);
 
-	for (unsigned int i = 0; i < xdma->channel_count; i++)
+	for (unsigned int i = 0; i < xdma->channel_count; i++) {
 		xdma_loop_empty(&xdma->channels[i]);
+		xdma_writeback_discard(&xdma->channels[i]);
+		g_array_unref(xdma->channels[i].log);
+	}
+	g_clear_pointer(&xdma->fifo, g_byte_array_unref);
 	g_free(xdma->memory);
 }
 
@@ -195,7 +217,9 @@ static void xdma_reset(DeviceState *device)
 	for (unsigned int i = 0; i < xdma->channel_count; i++) {
 		xdma->channels[i].fetcher = (struct xdma_fetcher){ 0 };
 		xdma->channels[i].engine = (struct xdma_engine){ 0 };
+		xdma_writeback_discard(&xdma->channels[i]);
 	}
+	xdma->flush_timeout = 0;
 	xdma->halt = 0;
 	xdma->credit_mode = 0;
 	xdma->user_irqs = (struct xdma_irq_bank){ 0 };
@@ -212,6 +236,7 @@ static Property xdma_properties[] = {
 
 	DEFINE_PROP_STRING("mode", struct xdma, config.mode),
 	DEFINE_PROP_STRING("irq", struct xdma, config.irq),
+	DEFINE_PROP_STRING("write-flush", struct xdma, config.write_flush),
 	OPTION(UINT8, "h2c", h2c, 1),
 	OPTION(UINT8, "c2h", c2h, 1),
 	OPTION(UINT8, "vectors", vectors, MAX_VECTORS),
@@ -226,11 +251,22 @@ static Property xdma_properties[] = {
 	OPTION(UINT16, "subsystem-vendor-id", subsystem_vendor, PCI_VENDOR_ID_XILINX),
 	OPTION(UINT16, "subsystem-id", subsystem, 0x0007),
 	OPTION(SIZE, "memory", memory_size, 64 * MiB),
+	OPTION(SIZE, "dma-bar-size", dma_bar_size, DMA_BAR_SIZE),
+	OPTION(SIZE, "bypass-size", bypass_size, BYPASS_BAR_SIZE),
+	OPTION(UINT64, "fifo-address", fifo_address, 0),
+	OPTION(BOOL, "keep-settings", keep_settings, true),
+	OPTION(BOOL, "slower-after-reset", slower_after_reset, false),
+	OPTION(BOOL, "merge-edges", merge_edges, false),
+	OPTION(BOOL, "bypass-hangs", bypass_hangs, false),
+	OPTION(BOOL, "foreign", foreign, false),
 
 	OPTION(SIZE32, "frame-size", settings.frame_size, 0),
 	OPTION(UINT32, "frame-rate", settings.frame_rate, 0),
 	OPTION(UINT32, "frame-budget", settings.frame_budget, XDMA_BUDGET_UNLIMITED),
 	OPTION(SIZE32, "next-length", settings.next_length, 0),
+	OPTION(SIZE32, "length-spread", settings.length_spread, 0),
+	OPTION(SIZE32, "stall-after", settings.stall_after, 0),
+	OPTION(UINT32, "late-writeback-us", settings.late_writeback_us, 0),
 	OPTION(UINT64, "sequence", settings.sequence, 0),
 	FLAG("pause", settings.flags, XDMA_FLAG_PAUSE),
 	FLAG("live", settings.flags, XDMA_FLAG_LIVE),
@@ -242,6 +278,7 @@ static Property xdma_properties[] = {
 	FLAG("all-ones", card_hostility, XDMA_CARD_ALL_ONES),
 	FLAG("deaf", card_hostility, XDMA_CARD_DEAF),
 	FLAG("frozen", card_hostility, XDMA_CARD_FROZEN),
+	FLAG("mute", card_hostility, XDMA_CARD_MUTE),
 	FLAG("never-stop", hostility.flags, XDMA_HOSTILE_NEVER_STOP),
 	FLAG("stuck-busy", hostility.flags, XDMA_HOSTILE_STUCK_BUSY),
 	OPTION(UINT32, "slow-stop-ms", hostility.slow_stop_ms, 0),

@@ -15,6 +15,8 @@ from .arch import ARCHES, ARM64, Arch
 from .host import UsageError
 
 _DEFAULT_CARD = "lab-xdma"
+# What most real XDMA cards have in common; docs/lab-cards.md explains each.
+_REAL_CARD = "flr=off,keep-settings=off,irq=msi,vectors=1,merge-edges=on,busy-waiting=on"
 _ACCELERATORS = ("auto", "kvm", "tcg")
 _MIN_MEMORY_MIB = 256
 
@@ -95,7 +97,7 @@ def _add_machine_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the machine").add_argument
     add("--iommu", choices=("strict", "lazy", "off"), default="strict", help="default: strict")
     add("--gpu", metavar="SPEC", default="discrete", help="discrete, jetson, geforce or none")
-    add("--card", metavar="SPEC", action="append", help="an XDMA card's properties, or none")
+    add("--card", metavar="SPEC", action="append", help="an XDMA card's properties; real; none")
     add("--device", metavar="SPEC", action="append", default=[], help="add a QEMU device")
     add("--noncoherent", action="store_true", help="arm64: declare PCI DMA not cache-coherent")
     add("--cpus", metavar="N", type=_cpus, help="default: 2")
@@ -151,8 +153,12 @@ def _cards(specs: list[str] | None) -> list[str]:
         return []
     cards = []
     for spec in specs or [_DEFAULT_CARD]:
-        named = spec and "=" not in spec.split(",")[0]
-        cards.append(spec if named else f"{_DEFAULT_CARD},{spec}".rstrip(","))
+        first, _, rest = spec.partition(",")
+        if first == "real":
+            cards.append(f"{_DEFAULT_CARD},{_REAL_CARD},{rest}".rstrip(","))
+        else:
+            named = first and "=" not in first
+            cards.append(spec if named else f"{_DEFAULT_CARD},{spec}".rstrip(","))
     return cards
 
 
