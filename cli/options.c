@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Reading a command line from a table, which also gives the help. */
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
+#include <getopt.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -11,6 +13,10 @@
 #include "cli.h"
 
 #define SIZE_FORMS "write it as 4147200, 4M, 4MiB or 1920x1080x2"
+#define MAX_ARGUMENTS 64 /* rows in a command's table */
+
+/* What getopt_long() returns. A long option's code is CODE_LONG plus its row in the table. */
+enum { CODE_OPERAND = 1, CODE_HELP = 256, CODE_LONG };
 
 void usage_error(const struct command *command, const char *format, ...)
 {
@@ -233,48 +239,119 @@ static __attribute__((noreturn)) void show_help(const struct command *command,
 	exit(EXIT_SUCCESS);
 }
 
-/* Returns how many words the option takes up. */
-static int parse_option(const struct command *command, const struct argument *options, char **argv)
+/* Write the table as getopt_long() wants it. Both arrays are all zeros at first. */
+static void describe_options(const struct argument *options, struct option *longs, char *letters)
 {
-	size_t length = strcspn(*argv, "=");
-	const char *joined = (*argv)[length] ? *argv + length + 1 : NULL;
-	const struct argument *option;
+	/* The dash has operands returned in their place. The colon turns glibc's messages off. */
+	letters = stpcpy(letters, "-:h");
+	*longs++ = (struct option){ "help", no_argument, NULL, CODE_HELP };
 
-	if (!strcmp(*argv, "--help") || !strcmp(*argv, "-h"))
-		show_help(command, options);
+	for (const struct argument *option = options; option->name; option++) {
+		int has_value = option->type == OPTION_FLAG ? no_argument : required_argument;
 
-	for (option = options; option->name; option++)
-		if ((length == strlen(option->name) && !strncmp(*argv, option->name, length)) ||
-		    (length == 2 && option->letter == (*argv)[1]))
-			break;
-	if (!option->name)
-		usage_error(command, "there is no option %.*s", (int)length, *argv);
-
-	if (option->type == OPTION_FLAG && joined)
-		usage_error(command, "%s takes no value", option->name);
-	if (option->type == OPTION_FLAG || joined) {
-		set_value(command, option, joined);
-		return 1;
+		assert(option - options < MAX_ARGUMENTS);
+		if (is_operand(option))
+			continue;
+		*longs++ = (struct option){ option->name + 2, has_value, NULL,
+					    CODE_LONG + (int)(option - options) };
+		if (option->letter)
+			*letters++ = option->letter;
+		if (option->letter && has_value)
+			*letters++ = ':';
 	}
-	if (!argv[1] || !strncmp(argv[1], "--", 2))
-		usage_error(command, "%s needs a value: %s", option->name, option->value);
-	set_value(command, option, argv[1]);
-	return 2;
 }
 
-/* The table ends with an empty entry, and has its operands first. */
+static const struct argument *option_of(const struct argument *options, int code)
+{
+	if (code >= CODE_LONG)
+		return &options[code - CODE_LONG];
+	while (options->letter != code)
+		options++;
+	return options;
+}
+
+/* getopt_long() gives the same answer for an unknown option and for an ambiguous one. */
+static __attribute__((noreturn)) void refuse_option(const struct command *command,
+						    const struct option *longs, const char *word)
+{
+	int length = (int)strcspn(word, "=");
+	char candidates[512] = "";
+	size_t used = 0;
+
+	if (optopt >= CODE_HELP) {
+		while (longs->val != optopt)
+			longs++;
+		usage_error(command, "--%s takes no value", longs->name);
+	}
+
+	for (; word[1] == '-' && length > 2 && longs->name && used < sizeof(candidates); longs++)
+		if (!strncmp(longs->name, word + 2, (size_t)length - 2))
+			used += (size_t)snprintf(candidates + used, sizeof(candidates) - used,
+						 "%s--%s", used ? " or " : "", longs->name);
+	if (used)
+		usage_error(command, "%.*s is ambiguous; write %s", length, word, candidates);
+	usage_error(command, "there is no option %.*s", length, word);
+}
+
+/* @code is what getopt_long() has just returned, and @last is the last word that it read. */
+static void take_option(const struct command *command, const struct argument *options, int code,
+			const char *last)
+{
+	const struct argument *option = option_of(options, code == ':' ? optopt : code);
+	const char *value = optarg;
+	bool separate = value == last;
+
+	/* In "--output --json" the user forgot the file, and does not want one named "--json". */
+	if (code == ':' || (separate && !strncmp(value, "--", 2)))
+		usage_error(command, "%s needs a value: %s", option->name, option->value);
+	/* getopt_long() leaves the equals sign of "-n=5" in the value. */
+	if (code < CODE_LONG && value && !separate && *value == '=')
+		value++;
+	set_value(command, option, value);
+}
+
+/* Returns the row for the next operand. */
+static const struct argument *take_operand(const struct command *command,
+					   const struct argument *operand, const char *word)
+{
+	if (!operand->name || !is_operand(operand))
+		usage_error(command, "the argument '%s' is one too many", word);
+	set_value(command, operand, word);
+	return operand + 1;
+}
+
+/*
+ * The table ends with an empty entry, and has its operands first. @argv points into the arguments
+ * of main(), just after the command's name.
+ */
 void parse_options(const struct command *command, const struct argument *options, char **argv)
 {
+	struct option longs[MAX_ARGUMENTS + 2] = { 0 };
+	char letters[2 * MAX_ARGUMENTS + 4] = "";
 	const struct argument *operand = options;
+	char **words = argv - 1;
+	int count = 1, code;
 
-	while (*argv) {
-		if ((*argv)[0] == '-' && (*argv)[1])
-			argv += parse_option(command, options, argv);
-		else if (operand->name && is_operand(operand))
-			set_value(command, operand++, *argv++);
+	describe_options(options, longs, letters);
+	while (words[count])
+		count++;
+
+	optind = 0; /* makes glibc start afresh */
+	for (int at = 1; (code = getopt_long(count, words, letters, longs, NULL)) != -1;
+	     at = optind) {
+		if (code == 'h' || code == CODE_HELP)
+			show_help(command, options);
+		else if (code == '?')
+			refuse_option(command, longs, words[at]);
+		else if (code == CODE_OPERAND)
+			operand = take_operand(command, operand, optarg);
 		else
-			usage_error(command, "the argument '%s' is one too many", *argv);
+			take_option(command, options, code, words[optind - 1]);
 	}
+
+	/* The words that remain came after "--". */
+	for (int at = optind; at < count; at++)
+		operand = take_operand(command, operand, words[at]);
 	if (operand->name && is_operand(operand) && operand->name[0] != '[')
 		usage_error(command, "%s is missing: %s", operand->name, operand->help);
 }

@@ -19,7 +19,8 @@ endforeach
 with_command = environment()
 with_command.prepend('PATH', meson.current_build_dir() / '../../cli')
 
-foreach script : ['test-command', 'test-install', 'test-readme', 'cuda-abi', 'nvidia-abi']
+scripts = ['test-command', 'test-options', 'test-install', 'test-readme', 'cuda-abi', 'nvidia-abi']
+foreach script : scripts
   test(script, find_program(script), env: with_command, suite: 'quick', timeout: 3600)
 endforeach
 test('test-lock-rules', find_program('test-lock-rules'), suite: 'slow', timeout: 3600)
