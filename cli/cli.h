@@ -25,6 +25,7 @@ enum option_type {
 	OPTION_CHOICE, /* const char *, one of the words of .value, which are joined by | */
 	OPTION_NUMBER, /* uint64_t, from .min to .max */
 	OPTION_REAL,   /* double, above 0 */
+	OPTION_SECONDS, /* double, above 0; INFINITY is an endless wait, and 0 is "not given" */
 	OPTION_SIZE,   /* struct frame_size */
 };
 
@@ -109,7 +110,7 @@ struct session {
 	  OPTION_NUMBER, &(s).slots, 1, PEERDMA_MAX_SLOTS }, \
 	{ "--continuous", NULL, "the data has no frame boundaries", OPTION_FLAG, &(s).continuous }, \
 	{ "--timeout", "SECONDS", "give up when the card is silent for so long (default: 10)", \
-	  OPTION_REAL, &(s).timeout }, \
+	  OPTION_SECONDS, &(s).timeout }, \
 	{ "--json", NULL, "report as JSON", OPTION_FLAG, &(s).json }
 /* clang-format on */
 

@@ -39,9 +39,12 @@ struct trial {
 	uint64_t first_wrong; /* counted in the bytes moved; UINT64_MAX for none */
 };
 
+/* The library's longest timeout is 24 days. A longer wait has no end, so that none is cut short. */
 static int timeout_ms(const struct trial *t)
 {
-	return (int)MIN(t->d->timeout * 1000 + 1, INT_MAX);
+	double ms = t->d->timeout * 1000 + 1;
+
+	return ms <= INT_MAX ? (int)ms : -1;
 }
 
 static bool make_noise(uint8_t *noise, size_t size)
@@ -191,7 +194,11 @@ static void judge(const struct trial *t, bool was_round_trip)
 	fact_count(r, "unwritten_bytes", t->unwritten);
 	fact_bool(r, "verified", right);
 
-	if (t->moved < WORD)
+	if (t->moved < WORD && timeout_ms(t) < 0)
+		check_end(r, VERDICT_FAILED,
+			  "%s gave frames with next to no data; check what feeds channel %" PRIu64,
+			  t->card->info.name, t->d->channel);
+	else if (t->moved < WORD)
 		check_end(r, VERDICT_FAILED,
 			  "%s gave no data in %g s; start what feeds channel %" PRIu64
 			  ", or raise --timeout. Slow data needs a smaller --size",

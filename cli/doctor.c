@@ -171,7 +171,7 @@ int run_doctor(const struct command *command, char **argv)
 		  OPTION_NUMBER, &d.card_address, 0, UINT64_MAX },
 		{ "--channel", "N", "of the card (default: 0)", OPTION_NUMBER, &d.channel, 0, 255 },
 		{ "--timeout", "SECONDS",
-		  "give up when the card is silent for so long (default: 5)", OPTION_REAL,
+		  "give up when the card is silent for so long (default: 5)", OPTION_SECONDS,
 		  &d.timeout },
 		{ 0 },
 	};

@@ -3,8 +3,10 @@
 #include <assert.h>
 #include <ctype.h>
 #include <errno.h>
+#include <float.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -160,6 +162,33 @@ const char *parse_size(const char *text, struct frame_size *size)
 	return problem;
 }
 
+/* Returns NAN for what is no number. A number that is too small for a double does not become 0. */
+static double read_real(const char *text)
+{
+	double real;
+	char *end;
+
+	errno = 0;
+	real = strtod(text, &end);
+	if (end == text || *end)
+		return NAN;
+	if (errno == ERANGE && real == 0)
+		return signbit(real) ? -DBL_MIN : DBL_MIN;
+	return real;
+}
+
+/* Returns INFINITY for each way to ask for an endless wait. strtod() knows "inf" and "infinity". */
+static double read_seconds(const char *text)
+{
+	static const char *const endless[] = { "never", "none", "forever" };
+	double seconds = read_real(text);
+
+	for (size_t i = 0; i < ARRAY_SIZE(endless); i++)
+		if (!strcasecmp(text, endless[i]))
+			return INFINITY;
+	return seconds == 0 ? INFINITY : seconds;
+}
+
 static bool is_choice(const char *choices, const char *word)
 {
 	size_t length = strlen(word);
@@ -176,7 +205,6 @@ static void set_value(const struct command *command, const struct argument *opti
 	const char *problem;
 	uint64_t number;
 	double real;
-	char *end;
 
 	switch (option->type) {
 	case OPTION_FLAG:
@@ -200,9 +228,19 @@ static void set_value(const struct command *command, const struct argument *opti
 		*(uint64_t *)option->target = number;
 		break;
 	case OPTION_REAL:
-		real = strtod(text, &end);
-		if (*end || !(real > 0 && real < 1e9))
+		real = read_real(text);
+		if (!(real > 0))
 			usage_error(command, "%s '%s' is not a number above 0", option->name, text);
+		if (isinf(real))
+			usage_error(command, "%s '%s' is past the limit of %g", option->name, text,
+				    DBL_MAX);
+		*(double *)option->target = real;
+		break;
+	case OPTION_SECONDS:
+		real = read_seconds(text);
+		if (!(real > 0))
+			usage_error(command, "%s '%s' is %s; give seconds, or 0 to wait for ever",
+				    option->name, text, real < 0 ? "negative" : "not a number");
 		*(double *)option->target = real;
 		break;
 	case OPTION_SIZE:

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* Sizes, as people type them. */
+/* Sizes and times, as people type them. */
+#include <math.h>
+
 #include "../../cli/cli.h"
 #include "test.h"
 
@@ -69,4 +71,33 @@ CASE(bad_sizes)
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
 		CHECK(parse_size(sizes[i], &size) || !puts(sizes[i]));
+}
+
+static double seconds_of(char *text)
+{
+	static const struct command command = { "test" };
+	char *words[] = { "test", text ? "--timeout" : NULL, text, NULL };
+	double seconds = 0;
+	const struct argument options[] = {
+		{ "--timeout", "SECONDS", "", OPTION_SECONDS, &seconds },
+		{ 0 },
+	};
+
+	parse_options(&command, options, words + 1);
+	return seconds;
+}
+
+CASE(seconds_of_any_size)
+{
+	static char *const endless[] = {
+		"0", "0.0", "inf", "Infinity", "never", "NONE", "forever", "1e999",
+	};
+
+	CHECK(seconds_of(NULL) == 0);
+	CHECK(seconds_of("0.25") == 0.25);
+	CHECK(seconds_of("1000000000") == 1e9);
+	CHECK(seconds_of("1e300") == 1e300);
+	CHECK(seconds_of("1e-999") > 0 && seconds_of("1e-999") < 1e-9);
+	for (size_t i = 0; i < ARRAY_SIZE(endless); i++)
+		CHECK(seconds_of(endless[i]) == INFINITY);
 }
