@@ -16,7 +16,8 @@
 /* A size in bytes, with the picture's shape if it was given as WIDTHxHEIGHTxBYTES. */
 struct frame_size {
 	uint64_t bytes;
-	uint32_t width, height, depth;
+	uint32_t width, height;
+	uint32_t depth; /* bytes in a pixel, or 0 if they are not a whole number */
 };
 
 enum option_type {

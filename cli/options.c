@@ -79,23 +79,60 @@ static bool skip_times(const char **text)
 	return false;
 }
 
+/* A number with a point: @whole and @fraction / @scale. */
+struct decimal {
+	uint64_t whole, fraction, scale;
+};
+
+/* Read the point and the digits after it, if there are any. */
+static struct decimal read_fraction(const char **text, uint64_t whole)
+{
+	struct decimal number = { whole, 0, 1 };
+
+	if (**text != '.')
+		return number;
+	for (++*text; isdigit((unsigned char)**text) && number.scale <= UINT64_MAX / 10; ++*text) {
+		number.fraction = number.fraction * 10 + (uint64_t)(**text - '0');
+		number.scale *= 10;
+	}
+	return number;
+}
+
+/* Returns whether the product is a whole number. One that is too large becomes UINT64_MAX. */
+static bool multiply(struct decimal number, uint64_t factor, uint64_t *product)
+{
+	unsigned __int128 part = (unsigned __int128)number.fraction * factor;
+
+	if (__builtin_mul_overflow(number.whole, factor, product) ||
+	    __builtin_add_overflow(*product, part / number.scale, product))
+		*product = UINT64_MAX;
+	return part % number.scale == 0;
+}
+
 static const char *parse_shape(const char *text, uint64_t width, struct frame_size *size)
 {
-	uint64_t height, depth;
+	uint64_t height, whole;
+	struct decimal depth;
 
 	if (!read_digits(&text, &height))
 		return SIZE_FORMS;
 	if (!*text)
 		return "add the bytes in a pixel, as in 1920x1080x2";
-	if (!skip_times(&text) || !read_digits(&text, &depth) || text[strspn(text, " ")])
+	if (!skip_times(&text) || !read_digits(&text, &whole))
 		return SIZE_FORMS;
-	if (width > UINT32_MAX || height > UINT32_MAX || depth > UINT32_MAX ||
-	    __builtin_mul_overflow(width * height, depth, &size->bytes))
+	depth = read_fraction(&text, whole);
+	if (text[strspn(text, " ")])
+		return SIZE_FORMS;
+
+	if (width > UINT32_MAX || height > UINT32_MAX || whole > UINT32_MAX)
 		size->bytes = UINT64_MAX;
+	else if (!multiply(depth, width * height, &size->bytes))
+		return "these pixels do not add up to a whole number of bytes; "
+		       "give the frame's size in bytes, with its padding";
 
 	size->width = (uint32_t)width;
 	size->height = (uint32_t)height;
-	size->depth = (uint32_t)depth;
+	size->depth = depth.fraction ? 0 : (uint32_t)whole;
 	return NULL;
 }
 
@@ -121,21 +158,12 @@ static uint64_t unit_of(const char *text)
 
 static const char *parse_amount(const char *text, uint64_t whole, struct frame_size *size)
 {
-	uint64_t unit, fraction = 0, scale = 1;
+	struct decimal amount = read_fraction(&text, whole);
+	uint64_t unit = unit_of(text + strspn(text, " "));
 
-	if (*text == '.')
-		for (text++; isdigit((unsigned char)*text) && scale < 1000000; text++, scale *= 10)
-			fraction = fraction * 10 + (uint64_t)(*text - '0');
-
-	unit = unit_of(text + strspn(text, " "));
 	if (!unit)
 		return SIZE_FORMS;
-	if (fraction * unit % scale)
-		return "it is not a whole number of bytes";
-	if (__builtin_mul_overflow(whole, unit, &size->bytes) ||
-	    __builtin_add_overflow(size->bytes, fraction * unit / scale, &size->bytes))
-		size->bytes = UINT64_MAX;
-	return NULL;
+	return multiply(amount, unit, &size->bytes) ? NULL : "it is not a whole number of bytes";
 }
 
 /* Returns NULL, or what is wrong. */

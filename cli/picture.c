@@ -52,6 +52,9 @@ const char *picture_check(const char *path, const char *format, const struct fra
 		return "the name must end in .png, .pgm or .ppm";
 	if (!size->width)
 		return "give the picture's shape in --frame-size, as in 1920x1080x2";
+	if (!size->depth)
+		return "packed pixels, with a fraction of a byte, cannot be saved as a picture; "
+		       "save the raw frames with --output";
 	if (!f)
 		return format ?
 			       "--format does not have the bytes in a pixel that --frame-size gives" :
