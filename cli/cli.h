@@ -21,13 +21,13 @@ struct frame_size {
 };
 
 enum option_type {
-	OPTION_FLAG,   /* bool */
-	OPTION_TEXT,   /* const char * */
-	OPTION_CHOICE, /* const char *, one of the words of .value, which are joined by | */
-	OPTION_NUMBER, /* uint64_t, from .min to .max */
-	OPTION_REAL,   /* double, above 0 */
+	OPTION_FLAG,	/* bool */
+	OPTION_TEXT,	/* const char * */
+	OPTION_CHOICE,	/* const char *, one of the words of .value, which are joined by | */
+	OPTION_NUMBER,	/* uint64_t, from .min to .max */
+	OPTION_REAL,	/* double, above 0 */
 	OPTION_SECONDS, /* double, above 0; INFINITY is an endless wait, and 0 is "not given" */
-	OPTION_SIZE,   /* struct frame_size */
+	OPTION_SIZE,	/* struct frame_size */
 };
 
 struct argument {

@@ -18,7 +18,11 @@
 #define MAX_ARGUMENTS 64 /* rows in a command's table */
 
 /* What getopt_long() returns. A long option's code is CODE_LONG plus its row in the table. */
-enum { CODE_OPERAND = 1, CODE_HELP = 256, CODE_LONG };
+enum {
+	CODE_OPERAND = 1,
+	CODE_HELP = 256,
+	CODE_LONG
+};
 
 void usage_error(const struct command *command, const char *format, ...)
 {
@@ -364,14 +368,14 @@ static void take_option(const struct command *command, const struct argument *op
 			const char *last)
 {
 	const struct argument *option = option_of(options, code == ':' ? optopt : code);
-	const char *value = optarg;
+	const char *value = optarg ? optarg : "";
 	bool separate = value == last;
 
 	/* In "--output --json" the user forgot the file, and does not want one named "--json". */
 	if (code == ':' || (separate && !strncmp(value, "--", 2)))
 		usage_error(command, "%s needs a value: %s", option->name, option->value);
 	/* getopt_long() leaves the equals sign of "-n=5" in the value. */
-	if (code < CODE_LONG && value && !separate && *value == '=')
+	if (code < CODE_LONG && !separate && *value == '=')
 		value++;
 	set_value(command, option, value);
 }
