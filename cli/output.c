@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: MIT
 /* Messages, sizes and JSON. */
+#include <iconv.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli.h"
+
+#define REPLACEMENT_CHARACTER 0xfffd
+#define LAST_CHARACTER 0x10ffff
 
 /* Returns the exit status. */
 int complain(const char *format, ...)
@@ -35,17 +41,44 @@ const char *human_size(double bytes, char text[16])
 	return text;
 }
 
-/* A process name can hold any bytes, so all but plain ASCII is escaped. */
+/*
+ * Take one character of UTF-8 from *@text, or one byte if no valid character begins there. This
+ * conversion is built into glibc, so it needs neither a locale nor a gconv module.
+ */
+static uint32_t take_character(const char **text)
+{
+	size_t left = strnlen(*text, 4), room = sizeof(wchar_t);
+	wchar_t character = 0;
+	char *in = (char *)*text, *out = (char *)&character;
+	iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
+
+	if ((intptr_t)decoder != -1) {
+		iconv(decoder, &in, &left, &out, &room);
+		iconv_close(decoder);
+	}
+	/* glibc also decodes numbers that lie beyond Unicode. */
+	if (room || character > LAST_CHARACTER) {
+		++*text;
+		return REPLACEMENT_CHARACTER;
+	}
+	*text = in;
+	return (uint32_t)character;
+}
+
+/* A process name or a path can hold any bytes. The output is plain ASCII, for any reader. */
 static void quote(FILE *file, const char *text)
 {
 	fputc('"', file);
-	for (; *text; text++) {
-		unsigned char c = (unsigned char)*text;
+	while (*text) {
+		uint32_t c = *text & 0x80 ? take_character(&text) : (unsigned char)*text++;
 
-		if (c < ' ' || c > '~' || c == '"' || c == '\\')
+		if (c > 0xffff) /* JSON writes these as the two surrogates of UTF-16 */
+			fprintf(file, "\\u%04x\\u%04x", 0xd800 + ((c - 0x10000) >> 10),
+				0xdc00 + (c & 0x3ff));
+		else if (c < ' ' || c > '~' || c == '"' || c == '\\')
 			fprintf(file, "\\u%04x", c);
 		else
-			fputc(c, file);
+			fputc((int)c, file);
 	}
 	fputc('"', file);
 }
@@ -92,7 +125,10 @@ void json_count(struct json *json, const char *key, uint64_t value)
 void json_real(struct json *json, const char *key, double value)
 {
 	begin_value(json, key);
-	fprintf(json->file, "%.6g", value);
+	if (isfinite(value))
+		fprintf(json->file, "%.6g", value);
+	else
+		fputs("null", json->file); /* JSON has no infinity and no NaN */
 }
 
 void json_bool(struct json *json, const char *key, bool value)

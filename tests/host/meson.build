@@ -2,7 +2,7 @@
 host_tests = {
   'copy': copy_sources,
   'pattern': [],
-  'sizes': files('../../cli/options.c'),
+  'sizes': files('../../cli/options.c', '../../cli/output.c'),
 }
 foreach name, sources : host_tests
   program = executable(

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Sizes and times, as people type them. */
+/* Sizes and times, as people type them, and values as JSON has them. */
 #include <math.h>
 
 #include "../../cli/cli.h"
@@ -112,4 +112,41 @@ CASE(seconds_of_any_size)
 	CHECK(seconds_of("1e-999") > 0 && seconds_of("1e-999") < 1e-9);
 	for (size_t i = 0; i < ARRAY_SIZE(endless); i++)
 		CHECK(seconds_of(endless[i]) == INFINITY);
+}
+
+CASE(text_in_json)
+{
+	static const char *const texts[][2] = {
+		{ "a\"\\\n\x7f", "\"a\\u0022\\u005c\\u000a\\u007f\"" },
+		{ "é日本z", "\"\\u00e9\\u65e5\\u672cz\"" },
+		{ "\xf0\x9f\x8e\xa5", "\"\\ud83c\\udfa5\"" },
+		{ "\xf4\x8f\xbf\xbf", "\"\\udbff\\udfff\"" },
+		{ "é\xffz", "\"\\u00e9\\ufffdz\"" },
+		{ "z\xe6\x97", "\"z\\ufffd\\ufffd\"" },
+		{ "\xe6\"", "\"\\ufffd\\u0022\"" },
+		{ "\xc0\x80", "\"\\ufffd\\ufffd\"" },
+		{ "\xed\xa0\x80", "\"\\ufffd\\ufffd\\ufffd\"" },
+		{ "\xf4\x90\x80\x80", "\"\\ufffd\\ufffd\\ufffd\\ufffd\"" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
+		char got[64];
+		struct json json = { fmemopen(got, sizeof(got), "w") };
+
+		json_text(&json, NULL, texts[i][0]);
+		OK(fclose(json.file));
+		CHECK(!strcmp(got, texts[i][1]) || !puts(got));
+	}
+}
+
+CASE(json_has_only_finite_numbers)
+{
+	char got[64];
+	struct json json = { fmemopen(got, sizeof(got), "w") };
+
+	json_real(&json, NULL, 1.5);
+	json_real(&json, NULL, INFINITY);
+	json_real(&json, NULL, NAN);
+	OK(fclose(json.file));
+	OK(strcmp(got, "1.5, null, null"));
 }
