@@ -48,6 +48,11 @@ _BOARDS = {
     # The Arm CPU code does not link without the M profile and semihosting.
     ARM64: ["ARM_VIRT", "ARM_GICV3_TCG", "ARM_V7M", "SEMIHOSTING", "ARM_COMPATIBLE_SEMIHOSTING"],
 }
+# The functions of QEMU that lab/qemu/tcg-*.c mend.
+_WRAPPED = {
+    X86_64: ["tb_gen_code", "memory_listener_register", "tcg_gen_callN"],
+    ARM64: ["tb_gen_code", "memory_listener_register"],
+}
 _CONFIGURE = [
     "--without-default-features",
     "--without-default-devices",
@@ -105,6 +110,8 @@ def model_flags(arch: Arch) -> list[str]:
         elif word.startswith("-I"):
             word = f"-I{objects / word[2:]}"
         flags.append(word)
+    if arch == X86_64:
+        flags += ["-iquote", str(tree(arch) / "source/target/i386")]  # for tcg-x86-*.c
     return flags
 
 
@@ -121,7 +128,11 @@ def program(arch: Arch) -> Path:
     """Return QEMU with this checkout's models in it."""
     stock = tree(arch)
     name = _program(arch)
-    models = [_model_object(arch, stock, path) for path in sources.under("lab/qemu/*.c").values()]
+    models = [
+        _model_object(arch, stock, path)
+        for path in sources.under("lab/qemu/*.c").values()
+        if arch == X86_64 or not path.name.startswith("tcg-x86-")
+    ]
 
     def build(folder: Path, log: Log) -> None:
         objects = stock / "build"
@@ -131,8 +142,7 @@ def program(arch: Arch) -> Path:
         link = shlex.split(next(item["command"] for item in database if item["output"] == name))
         at = link.index("-o") + 1
         link[at : at + 1] = map(str, [folder / name, *models])
-        wraps = "-Wl,--wrap=tb_gen_code,--wrap=memory_listener_register"  # lab/qemu/tcg-*.c
-        log.run([*link, wraps], cwd=objects)
+        log.run([*link, *(f"-Wl,--wrap={function}" for function in _WRAPPED[arch])], cwd=objects)
 
     return cache.entry("qemu", [stock, models], "linking QEMU", build, keep=12) / name
 

@@ -20,6 +20,7 @@ bare = [
   ['gpu-p2p', 'quick', consumer],
   ['gpu-hazards', 'quick', consumer],
   ['memory-map', 'quick', no_gpu + ['--card', 'lab-grabber', '--card', 'lab-grabber']],
+  ['cmpxchg-flags', 'quick', no_gpu + ['--card', 'none']],
   ['gpu-dmabuf', 'slow', consumer],
   ['gpu-jetson', 'slow', consumer + ['--gpu', 'jetson']],
   ['gpu-removal', 'slow', consumer],
