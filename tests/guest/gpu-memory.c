@@ -121,21 +121,101 @@ CASE(bad_gpu_pointers_are_named)
 	FAILS(peerdma_buffer_register(rig.ctx, memory, MIB, 0, &buf), EFAULT, "not mapped");
 }
 
-CASE(a_fourth_page_elsewhere_gives_two_segments)
-{
-	const struct peerdma_segment *segments;
-	struct rig rig = rig_open("xdma1");
-	struct peerdma_mapping *map;
+#define FOUR_PAGES (4 * GPU_PAGE)
+
+/* The first three pages are one run in the BAR, and the fourth lies elsewhere. */
+struct two_runs {
+	struct rig rig;
+	char *memory;
 	struct peerdma_buffer *buf;
+};
+
+static struct two_runs register_two_runs(void)
+{
+	struct two_runs t = { rig_open("xdma1") };
 
 	set("scatter", "fourth");
-	buf = register_buffer(rig, gpu_alloc(2 * MIB), 256 * KIB, 0);
-	EQ(peerdma_mapping_segments(map_part(rig, buf, 0, 256 * KIB, 0), &segments), 2);
-	EQ(segments[0].length, 196608);
-	EQ(segments[1].length, 65536);
-	FAILS(peerdma_mapping_create(rig.dev, buf, 0, 256 * KIB, PEERDMA_MAP_CONTIGUOUS, &map),
+	t.memory = gpu_alloc(2 * MIB);
+	t.buf = register_buffer(t.rig, t.memory, FOUR_PAGES, 0);
+	return t;
+}
+
+/*
+ * Check a mapping from @offset to the end: its segments, and that the card's writes through it
+ * arrive. The mapping is then released. Returns how many segments it had.
+ */
+static size_t check_two_runs(struct two_runs t, struct peerdma_mapping *map, size_t offset)
+{
+	static char wanted[FOUR_PAGES], got[FOUR_PAGES];
+	static uint64_t number;
+	const struct peerdma_segment *segments;
+	size_t count = peerdma_mapping_segments(map, &segments), size = FOUR_PAGES - offset;
+
+	if (count == 1) {
+		CHECK(iommu_translates());
+		EQ(segments[0].length, size);
+	} else {
+		EQ(count, 2);
+		EQ(segments[0].length, size - GPU_PAGE);
+		EQ(segments[1].length, GPU_PAGE);
+		CHECK(segments[1].address != segments[0].address + segments[0].length);
+	}
+
+	/* The pattern goes to the card through the mapping, and comes back into cleared memory. */
+	peerdma_pattern_fill(wanted, size, ++number);
+	OK(cuMemcpyHtoD((CUdeviceptr)t.memory + offset, wanted, size));
+	OK(transfer(map, 0, size, PEERDMA_TRANSFER_TO_DEVICE));
+	memset(got, 0, size);
+	OK(cuMemcpyHtoD((CUdeviceptr)t.memory + offset, got, size));
+	OK(transfer(map, 0, size, 0));
+	OK(cuMemcpyDtoH(got, (CUdeviceptr)t.memory + offset, size));
+	OK(memcmp(got, wanted, size));
+	OK(peerdma_mapping_release(map));
+	return count;
+}
+
+/*
+ * Linux aligns each run's range of IOMMU addresses to its size, rounded up to a power of two. A
+ * first run of 132 KiB therefore never ends where the second, of 64 KiB, may begin.
+ */
+CASE(a_fourth_page_elsewhere_gives_two_segments)
+{
+	const size_t offset = 60 * KIB, size = FOUR_PAGES - offset;
+	struct two_runs t = register_two_runs();
+	struct peerdma_mapping *map;
+
+	EQ(check_two_runs(t, map_part(t.rig, t.buf, offset, size, 0), offset), 2);
+	FAILS(peerdma_mapping_create(t.rig.dev, t.buf, offset, size, PEERDMA_MAP_CONTIGUOUS, &map),
 	      EFBIG, "2 segments");
-	map_part(rig, buf, 100, 196508, PEERDMA_MAP_CONTIGUOUS);
+	map_part(t.rig, t.buf, 100, 196508, PEERDMA_MAP_CONTIGUOUS);
+}
+
+/*
+ * A first run of 192 KiB leaves a gap of 64 KiB above its IOMMU addresses. The second run gets that
+ * gap if it is the range of its size that this CPU freed last, and the two are then one segment.
+ * Each round frees such a range at another address, so that both outcomes occur.
+ */
+CASE(two_runs_are_one_segment_only_if_the_iommu_joins_them)
+{
+	struct two_runs t = register_two_runs();
+
+	for (int round = 0; round < 8; round++) {
+		struct peerdma_mapping *map;
+		int err;
+
+		OK(peerdma_mapping_release(map_part(t.rig, t.buf, 0, GPU_PAGE, 0)));
+		check_two_runs(t, map_part(t.rig, t.buf, 0, FOUR_PAGES, 0), 0);
+
+		err = peerdma_mapping_create(t.rig.dev, t.buf, 0, FOUR_PAGES,
+					     PEERDMA_MAP_CONTIGUOUS, &map);
+		if (err)
+			FAILS(err, EFBIG, "2 segments");
+		else
+			EQ(check_two_runs(t, map, 0), 1);
+
+		/* This mapping stays, so that the next round gets other addresses. */
+		map_part(t.rig, t.buf, 0, GPU_PAGE, 0);
+	}
 }
 
 CASE(many_gigabytes_are_one_run)
