@@ -16,16 +16,18 @@
 /* A size in bytes, with the picture's shape if it was given as WIDTHxHEIGHTxBYTES. */
 struct frame_size {
 	uint64_t bytes;
-	uint32_t width, height, depth;
+	uint32_t width, height;
+	uint32_t depth; /* bytes in a pixel, or 0 if they are not a whole number */
 };
 
 enum option_type {
-	OPTION_FLAG,   /* bool */
-	OPTION_TEXT,   /* const char * */
-	OPTION_CHOICE, /* const char *, one of the words of .value, which are joined by | */
-	OPTION_NUMBER, /* uint64_t, from .min to .max */
-	OPTION_REAL,   /* double, above 0 */
-	OPTION_SIZE,   /* struct frame_size */
+	OPTION_FLAG,	/* bool */
+	OPTION_TEXT,	/* const char * */
+	OPTION_CHOICE,	/* const char *, one of the words of .value, which are joined by | */
+	OPTION_NUMBER,	/* uint64_t, from .min to .max */
+	OPTION_REAL,	/* double, above 0 */
+	OPTION_SECONDS, /* double, above 0; INFINITY is an endless wait, and 0 is "not given" */
+	OPTION_SIZE,	/* struct frame_size */
 };
 
 struct argument {
@@ -109,7 +111,7 @@ struct session {
 	  OPTION_NUMBER, &(s).slots, 1, PEERDMA_MAX_SLOTS }, \
 	{ "--continuous", NULL, "the data has no frame boundaries", OPTION_FLAG, &(s).continuous }, \
 	{ "--timeout", "SECONDS", "give up when the card is silent for so long (default: 10)", \
-	  OPTION_REAL, &(s).timeout }, \
+	  OPTION_SECONDS, &(s).timeout }, \
 	{ "--json", NULL, "report as JSON", OPTION_FLAG, &(s).json }
 /* clang-format on */
 

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Reading a command line from a table, which also gives the help. */
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
+#include <float.h>
+#include <getopt.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +15,14 @@
 #include "cli.h"
 
 #define SIZE_FORMS "write it as 4147200, 4M, 4MiB or 1920x1080x2"
+#define MAX_ARGUMENTS 64 /* rows in a command's table */
+
+/* What getopt_long() returns. A long option's code is CODE_LONG plus its row in the table. */
+enum {
+	CODE_OPERAND = 1,
+	CODE_HELP = 256,
+	CODE_LONG
+};
 
 void usage_error(const struct command *command, const char *format, ...)
 {
@@ -71,23 +83,60 @@ static bool skip_times(const char **text)
 	return false;
 }
 
+/* A number with a point: @whole and @fraction / @scale. */
+struct decimal {
+	uint64_t whole, fraction, scale;
+};
+
+/* Read the point and the digits after it, if there are any. */
+static struct decimal read_fraction(const char **text, uint64_t whole)
+{
+	struct decimal number = { whole, 0, 1 };
+
+	if (**text != '.')
+		return number;
+	for (++*text; isdigit((unsigned char)**text) && number.scale <= UINT64_MAX / 10; ++*text) {
+		number.fraction = number.fraction * 10 + (uint64_t)(**text - '0');
+		number.scale *= 10;
+	}
+	return number;
+}
+
+/* Returns whether the product is a whole number. One that is too large becomes UINT64_MAX. */
+static bool multiply(struct decimal number, uint64_t factor, uint64_t *product)
+{
+	unsigned __int128 part = (unsigned __int128)number.fraction * factor;
+
+	if (__builtin_mul_overflow(number.whole, factor, product) ||
+	    __builtin_add_overflow(*product, part / number.scale, product))
+		*product = UINT64_MAX;
+	return part % number.scale == 0;
+}
+
 static const char *parse_shape(const char *text, uint64_t width, struct frame_size *size)
 {
-	uint64_t height, depth;
+	uint64_t height, whole;
+	struct decimal depth;
 
 	if (!read_digits(&text, &height))
 		return SIZE_FORMS;
 	if (!*text)
 		return "add the bytes in a pixel, as in 1920x1080x2";
-	if (!skip_times(&text) || !read_digits(&text, &depth) || text[strspn(text, " ")])
+	if (!skip_times(&text) || !read_digits(&text, &whole))
 		return SIZE_FORMS;
-	if (width > UINT32_MAX || height > UINT32_MAX || depth > UINT32_MAX ||
-	    __builtin_mul_overflow(width * height, depth, &size->bytes))
+	depth = read_fraction(&text, whole);
+	if (text[strspn(text, " ")])
+		return SIZE_FORMS;
+
+	if (width > UINT32_MAX || height > UINT32_MAX || whole > UINT32_MAX)
 		size->bytes = UINT64_MAX;
+	else if (!multiply(depth, width * height, &size->bytes))
+		return "these pixels do not add up to a whole number of bytes; "
+		       "give the frame's size in bytes, with its padding";
 
 	size->width = (uint32_t)width;
 	size->height = (uint32_t)height;
-	size->depth = (uint32_t)depth;
+	size->depth = depth.fraction ? 0 : (uint32_t)whole;
 	return NULL;
 }
 
@@ -113,21 +162,12 @@ static uint64_t unit_of(const char *text)
 
 static const char *parse_amount(const char *text, uint64_t whole, struct frame_size *size)
 {
-	uint64_t unit, fraction = 0, scale = 1;
+	struct decimal amount = read_fraction(&text, whole);
+	uint64_t unit = unit_of(text + strspn(text, " "));
 
-	if (*text == '.')
-		for (text++; isdigit((unsigned char)*text) && scale < 1000000; text++, scale *= 10)
-			fraction = fraction * 10 + (uint64_t)(*text - '0');
-
-	unit = unit_of(text + strspn(text, " "));
 	if (!unit)
 		return SIZE_FORMS;
-	if (fraction * unit % scale)
-		return "it is not a whole number of bytes";
-	if (__builtin_mul_overflow(whole, unit, &size->bytes) ||
-	    __builtin_add_overflow(size->bytes, fraction * unit / scale, &size->bytes))
-		size->bytes = UINT64_MAX;
-	return NULL;
+	return multiply(amount, unit, &size->bytes) ? NULL : "it is not a whole number of bytes";
 }
 
 /* Returns NULL, or what is wrong. */
@@ -154,6 +194,33 @@ const char *parse_size(const char *text, struct frame_size *size)
 	return problem;
 }
 
+/* Returns NAN for what is no number. A number that is too small for a double does not become 0. */
+static double read_real(const char *text)
+{
+	double real;
+	char *end;
+
+	errno = 0;
+	real = strtod(text, &end);
+	if (end == text || *end)
+		return NAN;
+	if (errno == ERANGE && real == 0)
+		return signbit(real) ? -DBL_MIN : DBL_MIN;
+	return real;
+}
+
+/* Returns INFINITY for each way to ask for an endless wait. strtod() knows "inf" and "infinity". */
+static double read_seconds(const char *text)
+{
+	static const char *const endless[] = { "never", "none", "forever" };
+	double seconds = read_real(text);
+
+	for (size_t i = 0; i < ARRAY_SIZE(endless); i++)
+		if (!strcasecmp(text, endless[i]))
+			return INFINITY;
+	return seconds == 0 ? INFINITY : seconds;
+}
+
 static bool is_choice(const char *choices, const char *word)
 {
 	size_t length = strlen(word);
@@ -170,7 +237,6 @@ static void set_value(const struct command *command, const struct argument *opti
 	const char *problem;
 	uint64_t number;
 	double real;
-	char *end;
 
 	switch (option->type) {
 	case OPTION_FLAG:
@@ -194,9 +260,19 @@ static void set_value(const struct command *command, const struct argument *opti
 		*(uint64_t *)option->target = number;
 		break;
 	case OPTION_REAL:
-		real = strtod(text, &end);
-		if (*end || !(real > 0 && real < 1e9))
+		real = read_real(text);
+		if (!(real > 0))
 			usage_error(command, "%s '%s' is not a number above 0", option->name, text);
+		if (isinf(real))
+			usage_error(command, "%s '%s' is past the limit of %g", option->name, text,
+				    DBL_MAX);
+		*(double *)option->target = real;
+		break;
+	case OPTION_SECONDS:
+		real = read_seconds(text);
+		if (!(real > 0))
+			usage_error(command, "%s '%s' is %s; give seconds, or 0 to wait for ever",
+				    option->name, text, real < 0 ? "negative" : "not a number");
 		*(double *)option->target = real;
 		break;
 	case OPTION_SIZE:
@@ -233,48 +309,119 @@ static __attribute__((noreturn)) void show_help(const struct command *command,
 	exit(EXIT_SUCCESS);
 }
 
-/* Returns how many words the option takes up. */
-static int parse_option(const struct command *command, const struct argument *options, char **argv)
+/* Write the table as getopt_long() wants it. Both arrays are all zeros at first. */
+static void describe_options(const struct argument *options, struct option *longs, char *letters)
 {
-	size_t length = strcspn(*argv, "=");
-	const char *joined = (*argv)[length] ? *argv + length + 1 : NULL;
-	const struct argument *option;
+	/* The dash has operands returned in their place. The colon turns glibc's messages off. */
+	letters = stpcpy(letters, "-:h");
+	*longs++ = (struct option){ "help", no_argument, NULL, CODE_HELP };
 
-	if (!strcmp(*argv, "--help") || !strcmp(*argv, "-h"))
-		show_help(command, options);
+	for (const struct argument *option = options; option->name; option++) {
+		int has_value = option->type == OPTION_FLAG ? no_argument : required_argument;
 
-	for (option = options; option->name; option++)
-		if ((length == strlen(option->name) && !strncmp(*argv, option->name, length)) ||
-		    (length == 2 && option->letter == (*argv)[1]))
-			break;
-	if (!option->name)
-		usage_error(command, "there is no option %.*s", (int)length, *argv);
-
-	if (option->type == OPTION_FLAG && joined)
-		usage_error(command, "%s takes no value", option->name);
-	if (option->type == OPTION_FLAG || joined) {
-		set_value(command, option, joined);
-		return 1;
+		assert(option - options < MAX_ARGUMENTS);
+		if (is_operand(option))
+			continue;
+		*longs++ = (struct option){ option->name + 2, has_value, NULL,
+					    CODE_LONG + (int)(option - options) };
+		if (option->letter)
+			*letters++ = option->letter;
+		if (option->letter && has_value)
+			*letters++ = ':';
 	}
-	if (!argv[1] || !strncmp(argv[1], "--", 2))
-		usage_error(command, "%s needs a value: %s", option->name, option->value);
-	set_value(command, option, argv[1]);
-	return 2;
 }
 
-/* The table ends with an empty entry, and has its operands first. */
+static const struct argument *option_of(const struct argument *options, int code)
+{
+	if (code >= CODE_LONG)
+		return &options[code - CODE_LONG];
+	while (options->letter != code)
+		options++;
+	return options;
+}
+
+/* getopt_long() gives the same answer for an unknown option and for an ambiguous one. */
+static __attribute__((noreturn)) void refuse_option(const struct command *command,
+						    const struct option *longs, const char *word)
+{
+	int length = (int)strcspn(word, "=");
+	char candidates[512] = "";
+	size_t used = 0;
+
+	if (optopt >= CODE_HELP) {
+		while (longs->val != optopt)
+			longs++;
+		usage_error(command, "--%s takes no value", longs->name);
+	}
+
+	for (; word[1] == '-' && length > 2 && longs->name && used < sizeof(candidates); longs++)
+		if (!strncmp(longs->name, word + 2, (size_t)length - 2))
+			used += (size_t)snprintf(candidates + used, sizeof(candidates) - used,
+						 "%s--%s", used ? " or " : "", longs->name);
+	if (used)
+		usage_error(command, "%.*s is ambiguous; write %s", length, word, candidates);
+	usage_error(command, "there is no option %.*s", length, word);
+}
+
+/* @code is what getopt_long() has just returned, and @last is the last word that it read. */
+static void take_option(const struct command *command, const struct argument *options, int code,
+			const char *last)
+{
+	const struct argument *option = option_of(options, code == ':' ? optopt : code);
+	const char *value = optarg ? optarg : "";
+	bool separate = value == last;
+
+	/* In "--output --json" the user forgot the file, and does not want one named "--json". */
+	if (code == ':' || (separate && !strncmp(value, "--", 2)))
+		usage_error(command, "%s needs a value: %s", option->name, option->value);
+	/* getopt_long() leaves the equals sign of "-n=5" in the value. */
+	if (code < CODE_LONG && !separate && *value == '=')
+		value++;
+	set_value(command, option, value);
+}
+
+/* Returns the row for the next operand. */
+static const struct argument *take_operand(const struct command *command,
+					   const struct argument *operand, const char *word)
+{
+	if (!operand->name || !is_operand(operand))
+		usage_error(command, "the argument '%s' is one too many", word);
+	set_value(command, operand, word);
+	return operand + 1;
+}
+
+/*
+ * The table ends with an empty entry, and has its operands first. @argv points into the arguments
+ * of main(), just after the command's name.
+ */
 void parse_options(const struct command *command, const struct argument *options, char **argv)
 {
+	struct option longs[MAX_ARGUMENTS + 2] = { 0 };
+	char letters[2 * MAX_ARGUMENTS + 4] = "";
 	const struct argument *operand = options;
+	char **words = argv - 1;
+	int count = 1, code;
 
-	while (*argv) {
-		if ((*argv)[0] == '-' && (*argv)[1])
-			argv += parse_option(command, options, argv);
-		else if (operand->name && is_operand(operand))
-			set_value(command, operand++, *argv++);
+	describe_options(options, longs, letters);
+	while (words[count])
+		count++;
+
+	optind = 0; /* makes glibc start afresh */
+	for (int at = 1; (code = getopt_long(count, words, letters, longs, NULL)) != -1;
+	     at = optind) {
+		if (code == 'h' || code == CODE_HELP)
+			show_help(command, options);
+		else if (code == '?')
+			refuse_option(command, longs, words[at]);
+		else if (code == CODE_OPERAND)
+			operand = take_operand(command, operand, optarg);
 		else
-			usage_error(command, "the argument '%s' is one too many", *argv);
+			take_option(command, options, code, words[optind - 1]);
 	}
+
+	/* The words that remain came after "--". */
+	for (int at = optind; at < count; at++)
+		operand = take_operand(command, operand, words[at]);
 	if (operand->name && is_operand(operand) && operand->name[0] != '[')
 		usage_error(command, "%s is missing: %s", operand->name, operand->help);
 }
