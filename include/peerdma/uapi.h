@@ -91,12 +91,18 @@ enum peerdma_irq_type {
 #define PEERDMA_STREAM_PLAYBACK (1U << 0)   /* the device reads the slots */
 #define PEERDMA_STREAM_DROP (1U << 1)	    /* with no slot queued, drop frames and count them */
 #define PEERDMA_STREAM_CONTINUOUS (1U << 2) /* the data has no frame boundaries */
+#define PEERDMA_STREAM_PACKETS (1U << 3)    /* packets vary in length, and none may be lost */
 
 /* Frame flags. */
 #define PEERDMA_FRAME_SHORT (1U << 0)	/* the device ended it before frame_size bytes */
 #define PEERDMA_FRAME_LONG (1U << 1)	/* the device sent more, which was cut off */
 #define PEERDMA_FRAME_GAP (1U << 2)	/* data was lost just before it */
 #define PEERDMA_FRAME_OVERRUN (1U << 3) /* a free-running engine may overwrite it */
+#define PEERDMA_FRAME_STARVED (1U << 4) /* the engine had no slot before it, or during it */
+#define PEERDMA_FRAME_PARTIAL (1U << 5) /* its packet did not end in this slot */
+
+/* What a stream's counters may say besides. */
+#define PEERDMA_STATS_POLLED (1U << 0) /* the device's interrupts do not arrive, so it is polled */
 
 /* Transfer flags. */
 #define PEERDMA_TRANSFER_TO_DEVICE (1U << 0)
@@ -153,8 +159,14 @@ struct peerdma_context_page {
  * @done_head: frames completed; the device side writes it after the record and the done ring
  * @gate: equals @done_head while the stream runs, and is PEERDMA_GATE_OPEN ahead of it otherwise
  * @error: 0, or the positive errno that ended the stream
- * @reserved0: zero
- * @lost: frames dropped so far
+ * @flags: PEERDMA_STATS_*
+ * @lost: frames dropped so far; for playback, slots that came back without going out whole
+ * @lost_bytes: bytes likewise
+ * @frames: delivered so far, or sent whole
+ * @bytes: delivered or sent, in the slots that are done
+ * @unfinished: bytes that a stopped engine has moved for a slot that is not done
+ * @starved: how often the engine had no slot
+ * @granule: a playback length must be a multiple of this; 0 means 1
  * @reserved1: zero
  * @done_tail: frames acquired; written by the program
  * @queued_tail: slots taken; written by a user-space driver
@@ -172,9 +184,15 @@ struct peerdma_control {
 	__u32 done_head;
 	__u32 gate;
 	__u32 error;
-	__u32 reserved0;
+	__u32 flags;
 	__aligned_u64 lost;
-	__aligned_u64 reserved1[13];
+	__aligned_u64 lost_bytes;
+	__aligned_u64 frames;
+	__aligned_u64 bytes;
+	__aligned_u64 unfinished;
+	__aligned_u64 starved;
+	__aligned_u64 granule;
+	__aligned_u64 reserved1[7];
 	__u32 done_tail;
 	__u32 queued_tail;
 	__aligned_u64 reserved2[15];
@@ -528,8 +546,11 @@ struct peerdma_ioc_sync {
  * @offset: into the mapping
  * @length: in bytes
  * @device_address: in the card
- * @timeout_ms: negative for none
+ * @timeout_ms: negative for none; returns what is left of it
  * @reserved: zero
+ * @done: 0 at first; returns how many bytes have been copied
+ *
+ * A signal that runs no handler restarts the call, which goes on from @done.
  */
 struct peerdma_ioc_transfer {
 	__u32 size;
@@ -541,6 +562,7 @@ struct peerdma_ioc_transfer {
 	__aligned_u64 device_address;
 	__s32 timeout_ms;
 	__u32 reserved;
+	__aligned_u64 done;
 };
 #define PEERDMA_IOC_TRANSFER PEERDMA_IOC(16)
 
@@ -556,6 +578,7 @@ struct peerdma_ioc_transfer {
  * @slots: how many
  * @out_fd: polls readable while a frame is done, writable while a slot is queued for a user-space
  *	driver, and both with POLLHUP at the end. Any write to it wakes those who poll.
+ * @limit: if not 0, a capture ends with EPIPE so many frames after each start
  */
 struct peerdma_ioc_stream {
 	__u32 size;
@@ -567,11 +590,16 @@ struct peerdma_ioc_stream {
 	__aligned_u64 control;
 	__u32 slots;
 	__s32 out_fd;
+	__aligned_u64 limit;
 };
 #define PEERDMA_IOC_STREAM PEERDMA_IOC(17)
 
-/* These take struct peerdma_ioc_id. Stopping gives ETIMEDOUT if the engine is still busy. */
+/*
+ * These take struct peerdma_ioc_id. Stopping gives ETIMEDOUT if the engine does not obey. Cancelling
+ * stops a playback and gives its queued slots back; EBUSY says that the engine still holds one.
+ */
 #define PEERDMA_IOC_STREAM_START PEERDMA_IOC(18)
 #define PEERDMA_IOC_STREAM_STOP PEERDMA_IOC(19)
+#define PEERDMA_IOC_STREAM_CANCEL PEERDMA_IOC(20)
 
 #endif

@@ -283,10 +283,11 @@ static const struct pd_ioctl pd_ioctls[] = {
 	PD_IOCTL(MAPPING, pd_ioctl_mapping, mapping, out_address, true),
 	PD_IOCTL(SEGMENTS, pd_ioctl_segments, segments, reserved, false),
 	PD_IOCTL(SYNC, pd_ioctl_sync, sync, length, false),
-	PD_IOCTL(TRANSFER, pd_ioctl_transfer, transfer, reserved, false),
+	PD_IOCTL(TRANSFER, pd_ioctl_transfer, transfer, reserved, true),
 	PD_IOCTL(STREAM, pd_ioctl_stream, stream, out_fd, true),
 	PD_IOCTL(STREAM_START, pd_ioctl_stream_start, id, id, false),
 	PD_IOCTL(STREAM_STOP, pd_ioctl_stream_stop, id, id, false),
+	PD_IOCTL(STREAM_CANCEL, pd_ioctl_stream_cancel, id, id, false),
 };
 
 static long context_ioctl(struct file *file, unsigned int request, unsigned long arg)

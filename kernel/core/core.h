@@ -136,6 +136,8 @@ struct pd_source {
 	void (*unmap)(struct peerdma_mapping *map);
 	void (*detach)(struct peerdma_mapping *map);
 	void (*sync)(struct peerdma_mapping *map, u64 offset, u64 length, bool for_device);
+	/* Optional: a short copy by the CPU, with interrupts off. */
+	void (*write)(struct peerdma_mapping *map, u64 offset, const void *data, size_t length);
 };
 
 struct pd_buffer {
@@ -208,7 +210,7 @@ struct peerdma_mapping {
 	struct list_head unstarted_node;
 	enum pd_map_state state;
 	enum peerdma_reason reason;
-	ktime_t deadline;
+	ktime_t stop_began;
 	struct peerdma_stream *stream;
 
 	/* Under dev->gate. */
@@ -234,6 +236,8 @@ struct peerdma_device {
 	struct list_head node;
 	struct iommu_domain *domain;	/* NULL unless it translates */
 	bool coherent;
+	bool polled;			/* its driver gets no interrupts */
+	struct work_struct fail_work;
 
 	struct mutex ops_lock;		/* open, close, configure, reset, and binding interrupts */
 
@@ -256,6 +260,7 @@ struct peerdma_device {
 
 	spinlock_t gate;		/* what follows; interrupts off */
 	bool fenced;			/* written under both locks */
+	bool failed;			/* its driver has asked for a fence */
 	unsigned int arming;
 	struct pd_irq *irqs;
 };
@@ -370,6 +375,7 @@ int pd_teardown_handle_mappings(struct pd_handle *handle, enum peerdma_reason re
 void pd_teardown_device_mappings(struct peerdma_device *dev);
 void pd_quarantine_work(struct work_struct *work);
 void pd_stop_pause(ktime_t since);
+bool pd_stop_may_come(struct peerdma_mapping *map, int answer, s64 waited_ms);
 
 /* device.c */
 int pd_device_init(void);
@@ -396,6 +402,7 @@ void pd_device_flush_iotlb(struct peerdma_device *dev);
 void pd_device_halt(struct peerdma_device *dev);
 void pd_device_fence(struct peerdma_device *dev, enum peerdma_reason reason);
 int pd_device_recover(struct peerdma_device *dev);
+void pd_device_fail_work(struct work_struct *work);
 
 /* sysfs.c */
 extern const struct attribute_group *pd_device_groups[];
@@ -437,6 +444,7 @@ void pd_stream_free(struct peerdma_stream *stream);
 int pd_ioctl_stream(struct pd_call *call);
 int pd_ioctl_stream_start(struct pd_call *call);
 int pd_ioctl_stream_stop(struct pd_call *call);
+int pd_ioctl_stream_cancel(struct pd_call *call);
 
 /* view.c */
 void pd_view_hide(struct pd_view *view);

@@ -231,6 +231,7 @@ struct peerdma_device *peerdma_register_device(struct device *dma_dev,
 	INIT_LIST_HEAD(&dev->mappings);
 	INIT_LIST_HEAD(&dev->handles);
 	init_waitqueue_head(&dev->wait);
+	INIT_WORK(&dev->fail_work, pd_device_fail_work);
 
 	device_initialize(&dev->class_dev);
 	dev->class_dev.class = &device_class;
@@ -263,6 +264,7 @@ void peerdma_unregister_device(struct peerdma_device *dev)
 	pd_teardown_device_mappings(dev);
 	wait_event(dev->wait, !READ_ONCE(dev->nr_active));
 	pd_handles_disconnect(dev);
+	cancel_work_sync(&dev->fail_work);
 	device_unlist(dev);
 
 	/* The next driver will turn bus mastering on, and must not find an engine running. */
@@ -271,6 +273,12 @@ void peerdma_unregister_device(struct peerdma_device *dev)
 	pd_device_put(dev);
 }
 EXPORT_SYMBOL_GPL(peerdma_unregister_device);
+
+void peerdma_device_set_polled(struct peerdma_device *dev, bool polled)
+{
+	WRITE_ONCE(dev->polled, polled);
+}
+EXPORT_SYMBOL_GPL(peerdma_device_set_polled);
 
 int __init pd_device_init(void)
 {

@@ -101,6 +101,7 @@ void pd_device_fence(struct peerdma_device *dev, enum peerdma_reason reason)
 
 	spin_lock_irq(&dev->gate);
 	WRITE_ONCE(dev->fenced, true);
+	WRITE_ONCE(dev->failed, false);
 	spin_unlock_irq(&dev->gate);
 	dev->fence_reason = reason;
 	pd_handles_hide_bars(dev);
@@ -121,6 +122,36 @@ void pd_device_fence(struct peerdma_device *dev, enum peerdma_reason reason)
 	end_live_streams(dev);
 	pd_handles_notify(dev, PEERDMA_EVENT_FENCED, reason);
 }
+
+bool peerdma_device_is_fenced(const struct peerdma_device *dev)
+{
+	return READ_ONCE(dev->fenced);
+}
+EXPORT_SYMBOL_GPL(peerdma_device_is_fenced);
+
+/* Another fence, and the reset after it, may have dealt with the failure already. */
+void pd_device_fail_work(struct work_struct *work)
+{
+	struct peerdma_device *dev = container_of(work, struct peerdma_device, fail_work);
+
+	mutex_lock(&dev->lock);
+	if (READ_ONCE(dev->failed) && !dev->gone)
+		pd_device_fence(dev, PEERDMA_REASON_DEVICE_ERROR);
+	mutex_unlock(&dev->lock);
+}
+
+void peerdma_device_failed(struct peerdma_device *dev)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(&dev->gate, flags);
+	if (!dev->fenced && !READ_ONCE(dev->gone)) {
+		WRITE_ONCE(dev->failed, true);
+		queue_work(pd_wq, &dev->fail_work);
+	}
+	spin_unlock_irqrestore(&dev->gate, flags);
+}
+EXPORT_SYMBOL_GPL(peerdma_device_failed);
 
 /* Returns -EAGAIN while somebody else has the function. */
 static int try_reset(struct peerdma_device *dev)

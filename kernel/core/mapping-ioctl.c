@@ -108,15 +108,18 @@ static int transfer(struct peerdma_mapping *map, const struct peerdma_transfer *
 int pd_ioctl_transfer(struct pd_call *call)
 {
 	struct peerdma_ioc_transfer *cmd = call->cmd;
+	ktime_t began = ktime_get();
+	struct peerdma_mapping *map;
+	u64 moved = 0;
 	const struct peerdma_transfer t = {
-		.offset = cmd->offset,
-		.length = cmd->length,
-		.device_address = cmd->device_address,
+		.offset = cmd->offset + cmd->done,
+		.length = cmd->length - cmd->done,
+		.device_address = cmd->device_address + cmd->done,
 		.timeout = msecs_to_jiffies(cmd->timeout_ms),
 		.channel = cmd->channel,
 		.to_device = cmd->flags & PEERDMA_TRANSFER_TO_DEVICE,
+		.moved = &moved,
 	};
-	struct peerdma_mapping *map;
 	int err;
 
 	if (cmd->reserved || cmd->flags & ~PEERDMA_TRANSFER_TO_DEVICE)
@@ -125,7 +128,12 @@ int pd_ioctl_transfer(struct pd_call *call)
 	if (!map)
 		return -ENOENT;
 
-	err = transfer(map, &t);
+	err = cmd->done < cmd->length ? transfer(map, &t) : -EINVAL;
 	pd_object_put(&map->obj);
-	return err;
+
+	cmd->done += err ? moved : t.length;
+	if (cmd->timeout_ms > 0)
+		cmd->timeout_ms = max_t(s64, cmd->timeout_ms - ktime_ms_delta(ktime_get(), began), 1);
+	/* As with poll(), only a signal that runs a handler interrupts the call. */
+	return err == -EINTR ? -ERESTARTNOHAND : err;
 }

@@ -23,6 +23,14 @@ void pd_stop_pause(ktime_t since)
 	usleep_range(us, 2 * us);
 }
 
+/* Whether to ask the stop hook again after @answer. */
+bool pd_stop_may_come(struct peerdma_mapping *map, int answer, s64 waited_ms)
+{
+	if (answer == PEERDMA_STOP_DRAINING)
+		return waited_ms < PEERDMA_MAX_STOP_TIMEOUT_MS;
+	return (answer == -EBUSY || answer == PEERDMA_STOP_WAITING) && waited_ms < map->timeout_ms;
+}
+
 /* Step 1: admit no new work. */
 static void refuse(struct peerdma_mapping *map, enum peerdma_reason reason, int error)
 {
@@ -34,7 +42,7 @@ static void refuse(struct peerdma_mapping *map, enum peerdma_reason reason, int 
 
 	map->state = PD_MAP_STOPPING;
 	WRITE_ONCE(map->reason, reason);
-	map->deadline = ktime_add_ms(ktime_get(), map->timeout_ms);
+	map->stop_began = ktime_get();
 	dev->nr_live--;
 	dev->nr_dying++;
 
@@ -49,7 +57,7 @@ static void refuse(struct peerdma_mapping *map, enum peerdma_reason reason, int 
 		pd_handles_hide_bars(dev);
 }
 
-/* Step 2: returns 0 if the device has let go, -EBUSY if it may yet, or another error. */
+/* Step 2: returns 0 if the device has let go, or another answer of the stop hook. */
 int pd_mapping_stop(struct peerdma_mapping *map)
 {
 	struct peerdma_device *dev = map->dev;
@@ -71,7 +79,7 @@ static bool device_is_shared(struct peerdma_mapping *map)
 	struct peerdma_device *dev = map->dev;
 	struct pd_handle *handle;
 
-	if (dev->desc.user_driven || dev->gone)
+	if (dev->desc.user_driven)
 		return false;
 
 	list_for_each_entry(handle, &dev->handles, node)
@@ -87,7 +95,7 @@ static void queue_poll(struct peerdma_mapping *map, unsigned long delay)
 		pd_object_put(&map->obj);
 }
 
-/* Step 3: keep the memory rather than stop the device's other engines. */
+/* Step 3: keep the memory rather than reset a healthy device, or stop its other engines. */
 static void quarantine(struct peerdma_mapping *map)
 {
 	if (map->state == PD_MAP_QUARANTINED)
@@ -133,17 +141,21 @@ static void retire(struct peerdma_mapping *map)
 static bool step(struct peerdma_mapping *map, bool can_keep)
 {
 	/* Read first, so that the engine is asked once more after the deadline. */
-	bool late = ktime_after(ktime_get(), map->deadline);
+	s64 waited_ms = ktime_ms_delta(ktime_get(), map->stop_began);
 	int err;
 
 	if (map->state >= PD_MAP_IDLE)
 		return true;
 
 	err = pd_mapping_stop(map);
-	if (err == -EBUSY && !late)
+	if (pd_stop_may_come(map, err, waited_ms))
 		return false;
-	if (err == -EBUSY && can_keep && device_is_shared(map)) {
+	can_keep = can_keep && !map->dev->gone;
+	if (can_keep && (err > 0 || (err == -EBUSY && device_is_shared(map)))) {
 		quarantine(map);
+		/* A healthy channel can have its next stream meanwhile. */
+		if (err > 0 && map->stream)
+			pd_stream_disconnect(map->stream);
 		return true;
 	}
 	if (err)
@@ -248,7 +260,7 @@ static int detach(struct peerdma_mapping *map)
 	return 0;
 }
 
-/* A quarantine ends when the engine goes idle, or when a fence would hit nobody else. */
+/* A quarantine ends when the engine goes idle. A broken one is fenced once that hits nobody else. */
 void pd_quarantine_work(struct work_struct *work)
 {
 	struct peerdma_mapping *map = container_of(work, struct peerdma_mapping, work.work);

@@ -31,10 +31,9 @@ static u32 done_head(struct peerdma_stream *stream)
 	return stream->user_fed ? READ_ONCE(stream->control->done_head) : stream->done_head;
 }
 
-static void end_locked(struct peerdma_stream *stream, int error)
+static void announce_end(struct peerdma_stream *stream, int error)
 {
 	stream->running = false;
-	stream->open = false;
 	if (!stream->control)
 		return;
 
@@ -44,6 +43,14 @@ static void end_locked(struct peerdma_stream *stream, int error)
 	smp_mb();
 	WRITE_ONCE(stream->control->gate, done_head(stream) + PEERDMA_GATE_OPEN);
 	wake_up_interruptible_all(&stream->wait);
+}
+
+static void end_locked(struct peerdma_stream *stream, int error)
+{
+	stream->open = false;
+	if (error != -EPIPE)
+		WRITE_ONCE(stream->in_doubt, true);
+	announce_end(stream, error);
 }
 
 /* Admit no more slots or kicks. Those that the engine has may still complete. */
@@ -69,7 +76,7 @@ void peerdma_stream_fail(struct peerdma_stream *stream, int error)
 	unsigned long flags;
 
 	spin_lock_irqsave(&stream->lock, flags);
-	if (stream->running)
+	if (stream->open)
 		end_locked(stream, error);
 	spin_unlock_irqrestore(&stream->lock, flags);
 }
@@ -78,8 +85,12 @@ EXPORT_SYMBOL_GPL(peerdma_stream_fail);
 void pd_ring_open(struct peerdma_stream *stream)
 {
 	spin_lock_irq(&stream->lock);
-	stream->taken = stream->completed;
-	stream->gap = !is_playback(stream) && stream->sequence;
+	if (is_playback(stream) || !stream->sequence)
+		stream->next_flags &= ~PEERDMA_FRAME_STARVED;
+	else
+		stream->next_flags |= PEERDMA_FRAME_GAP;
+	stream->quota = stream->limit;
+	WRITE_ONCE(stream->in_doubt, false);
 	stream->running = true;
 	stream->open = true;
 	stream->error = 0;
@@ -103,7 +114,7 @@ static bool fetch(struct peerdma_stream *stream)
 	index = array_index_nospec(index, stream->params.slots);
 	if (is_playback(stream))
 		length = READ_ONCE(stream->records[index].length);
-	if (!length || length > stream->params.frame_size ||
+	if (!length || length > stream->params.frame_size || !IS_ALIGNED(length, stream->granule) ||
 	    __test_and_set_bit(index, stream->is_owned))
 		goto bad;
 
@@ -116,10 +127,131 @@ bad:
 	return false;
 }
 
+static bool wants_data(struct peerdma_stream *stream)
+{
+	return stream->running && stream->taken - stream->completed < stream->quota;
+}
+
+bool peerdma_stream_wants_data(struct peerdma_stream *stream)
+{
+	unsigned long flags;
+	bool wants;
+
+	spin_lock_irqsave(&stream->lock, flags);
+	wants = wants_data(stream);
+	spin_unlock_irqrestore(&stream->lock, flags);
+	return wants;
+}
+EXPORT_SYMBOL_GPL(peerdma_stream_wants_data);
+
 /* An engine with two frames in hand interrupts in time to look for more. */
 static bool is_hungry(struct peerdma_stream *stream)
 {
-	return stream->running && stream->fetched - stream->completed < 2;
+	return wants_data(stream) && stream->fetched - stream->completed < 2;
+}
+
+static void count_loss(struct peerdma_stream *stream, u32 frames, u64 bytes)
+{
+	stream->position += bytes;
+	stream->lost += frames;
+	if (frames || bytes)
+		stream->next_flags |= PEERDMA_FRAME_GAP;
+	WRITE_ONCE(stream->control->lost, stream->lost);
+	WRITE_ONCE(stream->control->lost_bytes, stream->position - stream->bytes);
+}
+
+/* Running dry ends every playback, so it is an underrun only once another frame follows. */
+static void starve(struct peerdma_stream *stream)
+{
+	if (!(stream->next_flags & PEERDMA_FRAME_STARVED) && !is_playback(stream))
+		WRITE_ONCE(stream->control->starved, ++stream->starved);
+	stream->next_flags |= PEERDMA_FRAME_STARVED;
+}
+
+/* Give the oldest owned slot to the program, with @length bytes moved and @missing bytes not. */
+static void publish(struct peerdma_stream *stream, u64 length, u64 missing, u32 flags)
+{
+	u32 index = stream->owned[stream->completed++ & stream->mask].index;
+	struct peerdma_record *record = &stream->records[index];
+	struct peerdma_control *control = stream->control;
+	bool unsent = is_playback(stream) && missing;
+
+	__clear_bit(index, stream->is_owned);
+	record->sequence = stream->sequence++;
+	record->position = stream->position;
+	record->length = length;
+	record->timestamp_ns = ktime_get_ns();
+	record->lost = stream->lost_since;
+	record->flags = flags | stream->next_flags;
+	stream->done[stream->done_head++ & stream->mask] = index;
+	record->ticket = stream->done_head;
+
+	if (is_playback(stream) && stream->next_flags & PEERDMA_FRAME_STARVED)
+		WRITE_ONCE(control->starved, ++stream->starved);
+	stream->position += length;
+	stream->bytes += length;
+	stream->frames += !unsent;
+	stream->lost_since = 0;
+	stream->next_flags = 0;
+	stream->progress = 0;
+	stream->cancelled -= !!stream->cancelled;
+	if (missing)
+		count_loss(stream, unsent, missing);
+	WRITE_ONCE(control->frames, stream->frames);
+	WRITE_ONCE(control->unfinished, 0);
+	WRITE_ONCE(control->bytes, stream->bytes);
+	WRITE_ONCE(control->flags, READ_ONCE(stream->map->dev->polled) ? PEERDMA_STATS_POLLED : 0);
+
+	/* The data and the record come first, for a CPU and for a GPU that watches the gate. */
+	dma_wmb();
+	WRITE_ONCE(control->done_head, stream->done_head);
+	WRITE_ONCE(control->gate, stream->done_head + (stream->error ? PEERDMA_GATE_OPEN : 0));
+
+	if (wq_has_sleeper(&stream->wait))
+		wake_up_interruptible_poll(&stream->wait, EPOLLIN | EPOLLRDNORM);
+}
+
+/* Give cancelled playback slots back, once the engine has none of them. */
+static void return_cancelled(struct peerdma_stream *stream)
+{
+	while (stream->cancelled && stream->taken == stream->completed) {
+		u64 length = stream->owned[stream->taken++ & stream->mask].length;
+
+		stream->next_flags &= ~PEERDMA_FRAME_STARVED;
+		publish(stream, stream->progress, length - stream->progress, PEERDMA_FRAME_SHORT);
+	}
+}
+
+/* The engine is idle, so take its slots back. One that may have gone out is never sent again. */
+void pd_ring_reclaim(struct peerdma_stream *stream)
+{
+	spin_lock_irq(&stream->lock);
+	if (!is_playback(stream))
+		stream->progress = 0;
+	else if (stream->in_doubt)
+		stream->cancelled = max(stream->cancelled, stream->taken - stream->completed);
+	stream->taken = stream->completed;
+	return_cancelled(stream);
+	spin_unlock_irq(&stream->lock);
+}
+
+/* For a stopped playback. Returns -EBUSY if the slots come back only after the next start. */
+int pd_ring_cancel(struct peerdma_stream *stream)
+{
+	bool more;
+	int err;
+
+	do {
+		spin_lock_irq(&stream->lock);
+		more = stream->fetched - stream->completed < stream->params.slots && fetch(stream);
+		if (!more) {
+			stream->cancelled = stream->fetched - stream->completed;
+			return_cancelled(stream);
+		}
+		err = stream->cancelled ? -EBUSY : 0;
+		spin_unlock_irq(&stream->lock);
+	} while (more);
+	return err;
 }
 
 bool peerdma_stream_take(struct peerdma_stream *stream, struct peerdma_slot *slot)
@@ -128,12 +260,15 @@ bool peerdma_stream_take(struct peerdma_stream *stream, struct peerdma_slot *slo
 	bool got;
 
 	spin_lock_irqsave(&stream->lock, flags);
-	got = stream->running && (stream->taken != stream->fetched || fetch(stream));
+	if (stream->running)
+		return_cancelled(stream);
+	got = wants_data(stream) && (stream->taken != stream->fetched || fetch(stream));
 	if (got) {
-		const struct pd_owned_slot *owned = &stream->owned[stream->taken++ & stream->mask];
+		const struct pd_owned_slot *owned = &stream->owned[stream->taken & stream->mask];
 
 		slot->offset = slot_offset(stream, owned->index);
 		slot->length = owned->length;
+		slot->done = stream->taken++ == stream->completed ? stream->progress : 0;
 	} else if (is_hungry(stream) && !stream->watching) {
 		stream->watching = true;
 		stream->watch_ns = WATCH_MIN_NS;
@@ -144,50 +279,70 @@ bool peerdma_stream_take(struct peerdma_stream *stream, struct peerdma_slot *slo
 }
 EXPORT_SYMBOL_GPL(peerdma_stream_take);
 
-static void publish(struct peerdma_stream *stream, u32 index, u64 length, u32 flags)
+static void complete_locked(struct peerdma_stream *stream, u64 length, u32 flags, const void *head)
 {
-	struct peerdma_record *record = &stream->records[index];
+	struct pd_owned_slot owned = stream->owned[stream->completed & stream->mask];
+	u64 excess = length > owned.length ? length - owned.length : 0;
+	u32 entry;
 
-	record->sequence = stream->sequence++;
-	record->position = stream->position;
-	record->length = length;
-	record->timestamp_ns = ktime_get_ns();
-	record->lost = stream->lost_since;
-	record->flags = flags | (stream->gap ? PEERDMA_FRAME_GAP : 0);
-	stream->done[stream->done_head++ & stream->mask] = index;
-	record->ticket = stream->done_head;
-	stream->position += length;
-	stream->lost_since = 0;
-	stream->gap = false;
+	pd_mapping_sync(stream->map, slot_offset(stream, owned.index), owned.length, false);
+	if (head && stream->params.takes_heads)
+		pd_head_write(stream, owned.index, head);
+	publish(stream, length - excess, excess, flags | (excess ? PEERDMA_FRAME_LONG : 0));
 
-	/* The data and the record come first, for a CPU and for a GPU that watches the gate. */
-	dma_wmb();
-	WRITE_ONCE(stream->control->done_head, stream->done_head);
-	WRITE_ONCE(stream->control->gate, stream->done_head);
-
-	if (wq_has_sleeper(&stream->wait))
-		wake_up_interruptible_poll(&stream->wait, EPOLLIN | EPOLLRDNORM);
+	/* The stream stays open at its limit, so that the rest of a long frame is counted. */
+	if (!(flags & PEERDMA_FRAME_PARTIAL) && !--stream->quota)
+		announce_end(stream, -EPIPE);
+	else if (stream->running && stream->completed == stream->fetched &&
+		 !is_queued(stream, stream->fetched, &entry))
+		starve(stream);
 }
 
-void peerdma_stream_complete(struct peerdma_stream *stream, u64 length, unsigned int flags)
+void peerdma_stream_complete_head(struct peerdma_stream *stream, u64 length, unsigned int flags,
+				  const void *head)
 {
 	unsigned long irq_flags;
 
 	spin_lock_irqsave(&stream->lock, irq_flags);
-	if (stream->open && stream->completed != stream->taken) {
-		struct pd_owned_slot owned = stream->owned[stream->completed++ & stream->mask];
-
-		if (length > owned.length) {
-			length = owned.length;
-			flags |= PEERDMA_FRAME_LONG;
-		}
-		pd_mapping_sync(stream->map, slot_offset(stream, owned.index), owned.length, false);
-		__clear_bit(owned.index, stream->is_owned);
-		publish(stream, owned.index, length, flags);
-	}
+	/* A slot with progress may have been put back, and the stream stopped since. */
+	if (stream->open && stream->progress && stream->completed == stream->taken)
+		stream->taken++;
+	if (stream->open && stream->completed != stream->taken)
+		complete_locked(stream, length, flags, head);
 	spin_unlock_irqrestore(&stream->lock, irq_flags);
 }
+EXPORT_SYMBOL_GPL(peerdma_stream_complete_head);
+
+void peerdma_stream_complete(struct peerdma_stream *stream, u64 length, unsigned int flags)
+{
+	peerdma_stream_complete_head(stream, length, flags, NULL);
+}
 EXPORT_SYMBOL_GPL(peerdma_stream_complete);
+
+void peerdma_stream_progress(struct peerdma_stream *stream, u64 done, u64 underway)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(&stream->lock, flags);
+	if (stream->open && stream->completed != stream->taken &&
+	    done < stream->owned[stream->completed & stream->mask].length) {
+		stream->progress = done;
+		WRITE_ONCE(stream->control->unfinished, done + underway);
+	}
+	spin_unlock_irqrestore(&stream->lock, flags);
+}
+EXPORT_SYMBOL_GPL(peerdma_stream_progress);
+
+void peerdma_stream_starved(struct peerdma_stream *stream)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(&stream->lock, flags);
+	if (stream->open && stream->quota)
+		starve(stream);
+	spin_unlock_irqrestore(&stream->lock, flags);
+}
+EXPORT_SYMBOL_GPL(peerdma_stream_starved);
 
 void peerdma_stream_lose(struct peerdma_stream *stream, u32 frames, u64 bytes)
 {
@@ -196,11 +351,8 @@ void peerdma_stream_lose(struct peerdma_stream *stream, u32 frames, u64 bytes)
 	spin_lock_irqsave(&stream->lock, flags);
 	if (stream->open) {
 		stream->sequence += frames;
-		stream->position += bytes;
 		stream->lost_since += min(frames, U32_MAX - stream->lost_since);
-		stream->lost += frames;
-		stream->gap |= frames > 0;
-		WRITE_ONCE(stream->control->lost, stream->lost);
+		count_loss(stream, frames, bytes);
 	}
 	spin_unlock_irqrestore(&stream->lock, flags);
 }
@@ -211,10 +363,19 @@ void peerdma_stream_rewind(struct peerdma_stream *stream)
 	unsigned long flags;
 
 	spin_lock_irqsave(&stream->lock, flags);
-	stream->taken = stream->completed;
+	/* After a failure, pd_ring_reclaim() must still know which slots the engine had. */
+	if (stream->open)
+		stream->taken = stream->completed;
 	spin_unlock_irqrestore(&stream->lock, flags);
 }
 EXPORT_SYMBOL_GPL(peerdma_stream_rewind);
+
+void peerdma_stream_set_granule(struct peerdma_stream *stream, u32 granule)
+{
+	stream->granule = granule;
+	WRITE_ONCE(stream->control->granule, granule);
+}
+EXPORT_SYMBOL_GPL(peerdma_stream_set_granule);
 
 const struct peerdma_stream_params *peerdma_stream_params(const struct peerdma_stream *stream)
 {

@@ -9,16 +9,36 @@
 
 #include "stream.h"
 
-#define STREAM_FLAGS (PEERDMA_STREAM_PLAYBACK | PEERDMA_STREAM_DROP | PEERDMA_STREAM_CONTINUOUS)
+#define STREAM_FLAGS (PEERDMA_STREAM_PLAYBACK | PEERDMA_STREAM_DROP | PEERDMA_STREAM_CONTINUOUS | \
+		      PEERDMA_STREAM_PACKETS)
 
-/* The engine is idle or fenced, and the stream has ended. */
+/* Part a stream that has ended from its driver. */
 void pd_stream_disconnect(struct peerdma_stream *stream)
 {
 	struct peerdma_device *dev = stream->map->dev;
 
+	if (!stream->connected)
+		return;
+	stream->connected = false;
+	dev->ops->stream_destroy(dev->priv, stream);
 	hrtimer_cancel(&stream->timer);
-	if (!stream->user_fed)
-		dev->ops->stream_destroy(dev->priv, stream);
+	pd_heads_unmap(stream);
+}
+
+static int stream_connect(struct peerdma_stream *stream)
+{
+	struct peerdma_device *dev = stream->map->dev;
+	int err;
+
+	if (!dev->ops->stream_create)
+		return -EOPNOTSUPP;
+
+	pd_heads_map(stream);
+	err = dev->ops->stream_create(dev->priv, stream);
+	if (err)
+		pd_heads_unmap(stream);
+	stream->connected = !err;
+	return err;
 }
 
 void pd_stream_unpin(struct peerdma_stream *stream)
@@ -96,7 +116,10 @@ static int check_params(struct peerdma_mapping *map, const struct peerdma_ioc_st
 	if (!cmd->slots || !cmd->frame_size || cmd->stride < cmd->frame_size ||
 	    cmd->stride > div_u64(map->length, cmd->slots) ||
 	    !IS_ALIGNED(cmd->stride, map->alignment) || !PAGE_ALIGNED(cmd->control) ||
-	    (playback && cmd->flags & PEERDMA_STREAM_DROP))
+	    (playback && (cmd->flags & PEERDMA_STREAM_DROP || cmd->limit)))
+		return -EINVAL;
+	if (cmd->flags & PEERDMA_STREAM_PACKETS &&
+	    cmd->flags & (PEERDMA_STREAM_DROP | PEERDMA_STREAM_CONTINUOUS))
 		return -EINVAL;
 	/* The program uses one slot while the device writes the next. */
 	if (!map->dev->coherent && !IS_ALIGNED(cmd->stride, dma_get_cache_alignment()))
@@ -142,8 +165,7 @@ static int stream_attach(struct file *file)
 	else if (map->stream)
 		err = -EEXIST;
 	else if (!stream->user_fed)
-		err = dev->ops->stream_create ? dev->ops->stream_create(dev->priv, stream) :
-						-EOPNOTSUPP;
+		err = stream_connect(stream);
 	if (!err)
 		WRITE_ONCE(map->stream, stream);
 	mutex_unlock(&dev->lock);
@@ -169,7 +191,10 @@ static struct peerdma_stream *stream_create(struct peerdma_mapping *map,
 		.slots = cmd->slots,
 		.channel = cmd->channel,
 		.flags = cmd->flags,
+		.stop_timeout_ms = map->timeout_ms,
 	};
+	stream->granule = 1;
+	stream->limit = cmd->limit ?: U64_MAX;
 	stream->mask = roundup_pow_of_two(cmd->slots) - 1;
 	stream->user_fed = map->dev->desc.user_driven;
 	stream->done_head = cmd->flags & PEERDMA_STREAM_PLAYBACK ? cmd->slots : 0;
@@ -226,62 +251,49 @@ int pd_ioctl_stream(struct pd_call *call)
 	return 0;
 }
 
-static int start_locked(struct peerdma_stream *stream)
+/* Whether the stop hook has more to say. An engine that waits was settled by an earlier stop. */
+static bool engine_is_unsettled(struct peerdma_stream *stream)
 {
-	struct peerdma_device *dev = stream->map->dev;
-	int err;
-
-	if (stream->running)
-		return 0;
-	if (stream->engine_used && pd_mapping_stop(stream->map))
-		return -EBUSY;
-
-	pd_ring_open(stream);
-	if (stream->user_fed)
-		return 0;
-
-	stream->engine_used = true;
-	err = dev->ops->stream_start(dev->priv, stream);
-	if (err)
-		pd_stream_end(stream, err);
-	return err;
+	return stream->engine == PD_ENGINE_ACTIVE ||
+	       (stream->engine == PD_ENGINE_WAITING && READ_ONCE(stream->in_doubt));
 }
 
-int pd_ioctl_stream_start(struct pd_call *call)
+/* Act on the stop hook's last answer. The memory stays mapped, so a busy engine is no danger. */
+static int settle_engine(struct peerdma_stream *stream, int answer)
 {
-	struct peerdma_ioc_id *cmd = call->cmd;
-	struct peerdma_mapping *map = pd_mapping_find(call->ctx, cmd->id);
-	int err;
-
-	if (!map)
-		return -ENOENT;
-
-	err = READ_ONCE(map->error) ?: pd_handle_lock_ready(map->handle);
-	if (!err) {
-		err = map->error ?: map->stream ? start_locked(map->stream) : -EINVAL;
-		mutex_unlock(&map->dev->lock);
+	if (answer > 0 && !READ_ONCE(stream->in_doubt)) {
+		stream->engine = PD_ENGINE_WAITING;
+		return 0;
 	}
-	pd_object_put(&map->obj);
-	return err;
+	if (answer > 0 || answer == -EBUSY) {
+		WRITE_ONCE(stream->in_doubt, true);
+		return -ETIMEDOUT;
+	}
+
+	if (answer)
+		pd_device_fence(stream->map->dev, PEERDMA_REASON_DEVICE_ERROR);
+	stream->engine = PD_ENGINE_IDLE;
+	pd_ring_reclaim(stream);
+	return answer ? -EIO : 0;
 }
 
-/* The memory stays mapped, so an engine that does not stop is no danger, and is not fenced. */
-static int stop_locked(struct peerdma_mapping *map)
+/* The stream stays open meanwhile, so that the driver can hand over what the engine finishes. */
+static int stop_engine(struct peerdma_mapping *map)
 {
 	struct peerdma_stream *stream = map->stream;
 	ktime_t since = ktime_get();
-	int err;
 
 	while (map->state == PD_MAP_LIVE) {
-		bool late = ktime_ms_delta(ktime_get(), since) >= map->timeout_ms;
+		s64 waited_ms = ktime_ms_delta(ktime_get(), since);
+		int answer;
 
 		pd_stream_refuse(stream);
-		err = stream->engine_used ? pd_mapping_stop(map) : 0;
-		if (err != -EBUSY || late) {
-			stream->engine_used = err;
-			pd_stream_end(stream, stream->error ?: -EPIPE);
-			return err == -EBUSY ? -ETIMEDOUT : err;
-		}
+		if (!engine_is_unsettled(stream))
+			break;
+		answer = pd_mapping_stop(map);
+		if (!pd_stop_may_come(map, answer, waited_ms))
+			return settle_engine(stream, answer);
+
 		mutex_unlock(&map->dev->lock);
 		pd_stop_pause(since);
 		mutex_lock(&map->dev->lock);
@@ -289,18 +301,92 @@ static int stop_locked(struct peerdma_mapping *map)
 	return 0;
 }
 
-int pd_ioctl_stream_stop(struct pd_call *call)
+static int stop_locked(struct peerdma_mapping *map, bool cancel)
+{
+	struct peerdma_stream *stream = map->stream;
+	int err = stop_engine(map);
+
+	if (map->state != PD_MAP_LIVE)
+		return err;
+	if (cancel)
+		err = pd_ring_cancel(stream);
+	pd_stream_end(stream, stream->error ?: -EPIPE);
+	return err;
+}
+
+/* Returns -EIO if the device is fenced. */
+static int start_locked(struct peerdma_stream *stream)
+{
+	struct peerdma_mapping *map = stream->map;
+	struct peerdma_device *dev = map->dev;
+	int err;
+
+	if (stream->running)
+		return 0;
+	err = engine_is_unsettled(stream) ? stop_locked(map, false) : 0;
+	if (map->error || dev->fenced || err)
+		return map->error ?: dev->fenced ? -EIO : -EBUSY;
+
+	pd_ring_open(stream);
+	if (stream->user_fed)
+		return 0;
+
+	stream->engine = PD_ENGINE_ACTIVE;
+	err = dev->ops->stream_start(dev->priv, stream);
+	if (err)
+		pd_stream_end(stream, err);
+	if (err == -EIO)
+		pd_device_fence(dev, PEERDMA_REASON_DEVICE_ERROR);
+	return err;
+}
+
+int pd_ioctl_stream_start(struct pd_call *call)
 {
 	struct peerdma_ioc_id *cmd = call->cmd;
 	struct peerdma_mapping *map = pd_mapping_find(call->ctx, cmd->id);
-	int err;
+	int err = -EIO, tries;
+
+	if (!map)
+		return -ENOENT;
+
+	/* The first try may be what finds the device dead, and the second then resets it. */
+	for (tries = 0; tries < 2 && err == -EIO; tries++) {
+		err = READ_ONCE(map->error) ?: pd_handle_lock_ready(map->handle);
+		if (err)
+			break;
+		err = map->error ?: map->stream ? start_locked(map->stream) : -EINVAL;
+		mutex_unlock(&map->dev->lock);
+	}
+	pd_object_put(&map->obj);
+	return err;
+}
+
+static int ioctl_stop(struct pd_call *call, bool cancel)
+{
+	struct peerdma_ioc_id *cmd = call->cmd;
+	struct peerdma_mapping *map = pd_mapping_find(call->ctx, cmd->id);
+	struct peerdma_stream *stream;
+	int err = -EINVAL;
 
 	if (!map)
 		return -ENOENT;
 
 	mutex_lock(&map->dev->lock);
-	err = map->stream ? stop_locked(map) : -EINVAL;
+	stream = map->stream;
+	if (stream &&
+	    (!cancel || (stream->params.flags & PEERDMA_STREAM_PLAYBACK && !stream->user_fed)))
+		err = stop_locked(map, cancel);
 	mutex_unlock(&map->dev->lock);
 	pd_object_put(&map->obj);
 	return err;
+}
+
+int pd_ioctl_stream_stop(struct pd_call *call)
+{
+	return ioctl_stop(call, false);
+}
+
+int pd_ioctl_stream_cancel(struct pd_call *call)
+{
+	return ioctl_stop(call, true);
 }

@@ -10,6 +10,12 @@ struct pd_owned_slot {
 	u32 index;
 };
 
+enum pd_engine_state {
+	PD_ENGINE_IDLE,
+	PD_ENGINE_ACTIVE,		/* started, and not seen to stop since */
+	PD_ENGINE_WAITING,		/* stopped, but it keeps its slots until data moves */
+};
+
 /*
  * The control block is the program's memory, and can change at any moment. Every index and length
  * that the kernel acts on is kept here, or is read from there once and checked.
@@ -18,8 +24,12 @@ struct peerdma_stream {
 	struct peerdma_mapping *map;
 	struct peerdma_stream_params params;
 	u32 mask;			/* of a ring position */
+	u32 granule;			/* of a playback length */
+	u64 limit;			/* of frames after each start */
 	bool user_fed;
-	bool engine_used;		/* under dev->lock: not seen idle since its start */
+	void __iomem **heads;		/* by slot: its first bytes, if they are in a BAR */
+	bool connected;			/* under dev->lock: the driver knows the stream */
+	enum pd_engine_state engine;	/* likewise */
 	struct pd_pages pages;
 	wait_queue_head_t wait;
 	struct hrtimer timer;
@@ -33,6 +43,7 @@ struct peerdma_stream {
 	bool running;			/* slots may be taken */
 	bool open;			/* slots may complete */
 	bool watching;			/* the timer is armed */
+	bool in_doubt;			/* the run ended with no account of the taken slots */
 	int error;
 	u64 watch_ns;
 
@@ -42,19 +53,32 @@ struct peerdma_stream {
 	u32 completed;
 	struct pd_owned_slot *owned;	/* by position */
 	unsigned long *is_owned;	/* by slot */
+	u64 progress;			/* bytes moved for the oldest owned slot */
+	u32 cancelled;			/* so many of the oldest owned slots are not to be sent */
+	u64 quota;			/* frames until the limit */
 
 	u32 done_head;
 	u64 sequence;
 	u64 position;
+	u64 frames;
+	u64 bytes;
 	u64 lost;
+	u64 starved;
 	u32 lost_since;
-	bool gap;
+	u32 next_flags;			/* for the next frame to complete */
 };
 
 /* ring.c */
 enum hrtimer_restart pd_ring_watch(struct hrtimer *timer);
 void pd_ring_open(struct peerdma_stream *stream);
+void pd_ring_reclaim(struct peerdma_stream *stream);
+int pd_ring_cancel(struct peerdma_stream *stream);
 void pd_ring_kick(struct peerdma_stream *stream);
 __poll_t pd_ring_poll(struct peerdma_stream *stream);
+
+/* head.c */
+void pd_heads_map(struct peerdma_stream *stream);
+void pd_heads_unmap(struct peerdma_stream *stream);
+void pd_head_write(struct peerdma_stream *stream, u32 slot, const void *head);
 
 #endif

@@ -1,16 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Xilinx XDMA cards: discovery, interrupts and registration. */
+/* Xilinx XDMA cards: discovery, reset and registration. */
 #include <linux/bitfield.h>
 #include <linux/dma-mapping.h>
-#include <linux/interrupt.h>
 #include <linux/module.h>
 
 #include "xdma.h"
-
-static void __iomem *irq_reg(struct xdma_card *card, unsigned int reg)
-{
-	return card->regs + XDMA_OFFSET(XDMA_IRQ, 0) + reg;
-}
 
 struct xdma_channel *xdma_find_channel(struct xdma_card *card, bool h2c, unsigned int index)
 {
@@ -22,98 +16,30 @@ struct xdma_channel *xdma_find_channel(struct xdma_card *card, bool h2c, unsigne
 	return NULL;
 }
 
-static irqreturn_t channel_interrupt(int irq, void *data)
+/* False for a card that reads all ones, or whose configuration space has been blanked. */
+bool xdma_card_answers(struct xdma_card *card)
 {
-	xdma_engine_interrupt(data);
-	return IRQ_HANDLED;
-}
+	u16 command;
 
-/* User interrupts are levels that only the program can lower, so each is masked when it fires. */
-static bool serve_user_irqs(struct xdma_card *card)
-{
-	unsigned long flags, fired;
-	unsigned int i;
-
-	spin_lock_irqsave(&card->user_lock, flags);
-	fired = card->user_enabled ? readl(irq_reg(card, XDMA_USER_REQUEST)) & card->user_enabled : 0;
-	if (fired)
-		writel(fired, irq_reg(card, XDMA_USER_MASK + XDMA_CLEAR));
-	for_each_set_bit(i, &fired, XDMA_USER_IRQS)
-		peerdma_signal_irq(card->dev, i);
-	spin_unlock_irqrestore(&card->user_lock, flags);
-	return fired;
-}
-
-static irqreturn_t card_interrupt(int irq, void *data)
-{
-	struct xdma_card *card = data;
-	unsigned long request = 0;
-	unsigned int i;
-
-	if (card->shared_vector)
-		request = readl(irq_reg(card, XDMA_CHANNEL_REQUEST));
-	for_each_set_bit(i, &request, card->nr_channels)
-		xdma_engine_interrupt(card->channels[i]);
-
-	return IRQ_RETVAL(serve_user_irqs(card) || request || pci_dev_msi_enabled(card->pdev));
-}
-
-static void set_user_irq(struct xdma_card *card, unsigned int index, bool on)
-{
-	spin_lock_irq(&card->user_lock);
-	card->user_enabled = (card->user_enabled & ~BIT(index)) | on << index;
-	writel(BIT(index), irq_reg(card, XDMA_USER_MASK + (on ? XDMA_SET : XDMA_CLEAR)));
-	spin_unlock_irq(&card->user_lock);
-}
-
-static void xdma_irq_unmask(void *priv, unsigned int index)
-{
-	set_user_irq(priv, index, true);
-}
-
-static int xdma_irq_enable(void *priv, unsigned int index)
-{
-	set_user_irq(priv, index, true);
-	return 0;
-}
-
-static void xdma_irq_disable(void *priv, unsigned int index)
-{
-	set_user_irq(priv, index, false);
-}
-
-/* Vector 0 serves the user interrupts, and the channels too unless each has its own. */
-static void route_interrupts(struct xdma_card *card)
-{
-	u64 vectors = card->shared_vector ? 0 : 0x0807060504030201ULL;
-	unsigned int i;
-
-	for (i = 0; i < XDMA_USER_IRQS; i += 4)
-		writel(0, irq_reg(card, XDMA_USER_VECTORS + i));
-	writel(lower_32_bits(vectors), irq_reg(card, XDMA_CHANNEL_VECTORS));
-	writel(upper_32_bits(vectors), irq_reg(card, XDMA_CHANNEL_VECTORS + 4));
-	writel(BIT(card->nr_channels) - 1, irq_reg(card, XDMA_CHANNEL_MASK));
-
-	spin_lock_irq(&card->user_lock);
-	writel(card->user_enabled, irq_reg(card, XDMA_USER_MASK));
-	spin_unlock_irq(&card->user_lock);
+	return !pci_read_config_word(card->pdev, PCI_COMMAND, &command) && command != U16_MAX &&
+	       command & PCI_COMMAND_MASTER &&
+	       XDMA_ID_MATCHES(readl(xdma_reg(card, XDMA_IRQ, 0)), XDMA_IRQ);
 }
 
 static int xdma_stop(void *priv, struct peerdma_mapping *map)
 {
 	struct xdma_card *card = priv;
+	int answer, worst = 0;
 	unsigned int i;
-	int err = 0;
 
+	/* Transfers on several channels can share a mapping. One that is stuck outweighs one that drains. */
 	for (i = 0; i < card->nr_channels; i++) {
-		struct xdma_channel *ch = card->channels[i];
-
-		spin_lock_irq(&ch->lock);
-		if (ch->map == map)
-			err = xdma_engine_stop(ch) ?: err;
-		spin_unlock_irq(&ch->lock);
+		answer = card->streaming ? xdma_stream_stop(card->channels[i], map) :
+					   xdma_transfer_stop(card->channels[i], map);
+		if (answer && worst >= 0)
+			worst = answer;
 	}
-	return err;
+	return worst;
 }
 
 static int xdma_reset(void *priv)
@@ -122,21 +48,20 @@ static int xdma_reset(void *priv)
 	unsigned int i;
 	int err = 0;
 
-	for (i = 0; !err && i < card->nr_channels; i++) {
-		struct xdma_channel *ch = card->channels[i];
+	if (!XDMA_ID_MATCHES(readl(xdma_reg(card, XDMA_IRQ, 0)), XDMA_IRQ))
+		return -EIO;
 
-		spin_lock_irq(&ch->lock);
-		xdma_engine_halt(ch);
-		err = xdma_engine_check_idle(ch);
-		if (!err) {
-			ch->state = XDMA_OFF;
-			ch->map = ch->stream ? ch->map : NULL;
-		}
-		spin_unlock_irq(&ch->lock);
+	for (i = 0; !err && i < card->nr_channels; i++) {
+		spin_lock_irq(&card->channels[i]->lock);
+		err = xdma_engine_reset(card->channels[i]);
+		spin_unlock_irq(&card->channels[i]->lock);
 	}
-	if (!err)
-		route_interrupts(card);
-	return err;
+	if (err)
+		return err;
+
+	writel(0, xdma_reg(card, XDMA_CONFIG, XDMA_FLUSH_TIMEOUT));
+	xdma_irq_route(card);
+	return 0;
 }
 
 #define XDMA_COMMON_OPS				\
@@ -158,34 +83,6 @@ static const struct peerdma_device_ops xdma_transfer_ops = {
 	XDMA_COMMON_OPS,
 	.transfer = xdma_transfer,
 };
-
-static bool try_dma_bar(struct xdma_card *card, int bar)
-{
-	void __iomem *regs;
-
-	if (bar < 0 || pci_resource_len(card->pdev, bar) < XDMA_BAR_SIZE ||
-	    pcim_iomap_regions(card->pdev, BIT(bar), KBUILD_MODNAME))
-		return false;
-	regs = pcim_iomap_table(card->pdev)[bar];
-
-	if (XDMA_ID_MATCHES(readl(regs + XDMA_OFFSET(XDMA_IRQ, 0)), XDMA_IRQ) &&
-	    XDMA_ID_MATCHES(readl(regs + XDMA_OFFSET(XDMA_CONFIG, 0)), XDMA_CONFIG))
-		card->regs = regs;
-	return card->regs;
-}
-
-/* A user BAR comes first if there is one. Try the second first, to leave user logic unread. */
-static int find_bars(struct xdma_card *card, struct peerdma_device_desc *desc)
-{
-	unsigned int bars = pci_select_bars(card->pdev, IORESOURCE_MEM) & GENMASK(5, 0);
-	int first = ffs(bars) - 1, second = ffs(bars & (bars - 1)) - 1;
-
-	if (try_dma_bar(card, second))
-		desc->bars = BIT(first);
-	else if (!try_dma_bar(card, first))
-		return -ENODEV;
-	return 0;
-}
 
 static int add_channel(struct xdma_card *card, bool h2c, unsigned int index, unsigned int *dma_bits)
 {
@@ -210,7 +107,6 @@ static int add_channel(struct xdma_card *card, bool h2c, unsigned int index, uns
 	ch->address_align = roundup_pow_of_two(FIELD_GET(XDMA_ADDRESS_ALIGN, alignments) ?: 1);
 	ch->length_align = roundup_pow_of_two(FIELD_GET(XDMA_LENGTH_ALIGN, alignments) ?: 1);
 	spin_lock_init(&ch->lock);
-	mutex_init(&ch->transfer_lock);
 	init_waitqueue_head(&ch->transfer_wait);
 
 	*dma_bits = min_not_zero(*dma_bits, (unsigned int)FIELD_GET(XDMA_ADDRESS_BITS, alignments));
@@ -230,6 +126,7 @@ static int find_channels(struct xdma_card *card, struct peerdma_device_desc *des
 	if (err || !card->nr_channels)
 		return err ?: -ENODEV;
 
+	card->beat = 8 << min(readl(xdma_reg(card, XDMA_CONFIG, XDMA_DATA_WIDTH)), 3U);
 	err = dma_set_mask_and_coherent(dev, DMA_BIT_MASK(dma_bits));
 	dma_set_max_seg_size(dev, UINT_MAX);
 	dma_set_seg_boundary(dev, ULONG_MAX);
@@ -248,30 +145,10 @@ static int find_channels(struct xdma_card *card, struct peerdma_device_desc *des
 	return err;
 }
 
-static int request_interrupts(struct xdma_card *card)
-{
-	struct pci_dev *pdev = card->pdev;
-	int i, err, want = card->nr_channels + 1;
-
-	card->shared_vector = pci_alloc_irq_vectors(pdev, want, want, PCI_IRQ_MSIX) < 0;
-	if (card->shared_vector) {
-		err = pci_alloc_irq_vectors(pdev, 1, 1, PCI_IRQ_ALL_TYPES);
-		if (err < 0)
-			return err;
-	}
-
-	err = devm_request_irq(&pdev->dev, pci_irq_vector(pdev, 0), card_interrupt, IRQF_SHARED,
-			       KBUILD_MODNAME, card);
-	for (i = 0; !err && !card->shared_vector && i < card->nr_channels; i++)
-		err = devm_request_irq(&pdev->dev, pci_irq_vector(pdev, i + 1), channel_interrupt, 0,
-				       KBUILD_MODNAME, card->channels[i]);
-	return err;
-}
-
 static void silence(struct xdma_card *card)
 {
-	writel(0, irq_reg(card, XDMA_CHANNEL_MASK));
-	writel(0, irq_reg(card, XDMA_USER_MASK));
+	writel(0, xdma_reg(card, XDMA_IRQ, XDMA_CHANNEL_MASK));
+	writel(0, xdma_reg(card, XDMA_IRQ, XDMA_USER_MASK));
 	pci_clear_master(card->pdev);
 }
 
@@ -285,15 +162,16 @@ static int xdma_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	if (!card)
 		return -ENOMEM;
 	card->pdev = pdev;
-	spin_lock_init(&card->user_lock);
+	spin_lock_init(&card->lock);
+	xdma_watch_init(card);
 	pci_set_drvdata(pdev, card);
 
-	err = pcim_enable_device(pdev) ?: find_bars(card, &desc);
+	err = pcim_enable_device(pdev) ?: xdma_find_bars(card, &desc);
 	if (err)
 		return err;
 
 	silence(card);
-	err = find_channels(card, &desc) ?: request_interrupts(card);
+	err = find_channels(card, &desc) ?: xdma_irq_request(card);
 	if (err)
 		return err;
 
@@ -315,14 +193,20 @@ static void xdma_remove(struct pci_dev *pdev)
 {
 	struct xdma_card *card = pci_get_drvdata(pdev);
 
+	xdma_watch_end(card);
 	peerdma_unregister_device(card->dev);
+
+	/* An engine may still hold a descriptor of our own, which the next driver must not find. */
+	pci_clear_master(pdev);
+	if (xdma_reset(card) == -EBUSY)
+		pci_reset_function_locked(pdev);
 	silence(card);
 }
 
 /* The core refuses to suspend a card that is in use, so there is only the routing to restore. */
 static int __maybe_unused xdma_resume(struct device *dev)
 {
-	route_interrupts(dev_get_drvdata(dev));
+	xdma_irq_route(dev_get_drvdata(dev));
 	return 0;
 }
 

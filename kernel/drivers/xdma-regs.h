@@ -7,6 +7,7 @@
 #include <linux/types.h>
 
 #define XDMA_BAR_SIZE		0x10000
+#define XDMA_MSIX_TABLE		0x8000
 #define XDMA_MAX_CHANNELS	4	/* each way */
 #define XDMA_USER_IRQS		16
 
@@ -32,14 +33,23 @@ enum xdma_block {
 #define XDMA_COMPLETED		0x48
 #define XDMA_ALIGNMENTS		0x4c
 #define XDMA_EVENT_MASK		0x90
+#define XDMA_PERF_CONTROL	0xc0
+#define XDMA_PERF_BEATS		0xcc
+
+#define XDMA_PERF_FROM_RUN	(BIT(2) | BIT(0))	/* count, from 0 whenever Run is set */
 
 #define XDMA_RUN		BIT(0)
 #define XDMA_BUSY		BIT(0)
 #define XDMA_EVENT_COMPLETED	BIT(2)
+#define XDMA_EVENT_MISALIGNED	(BIT(3) | BIT(5))
+#define XDMA_EVENT_MAGIC	BIT(4)
 #define XDMA_EVENT_IDLE		BIT(6)
 #define XDMA_EVENT_ERRORS	(GENMASK(23, 9) | GENMASK(5, 3))
 #define XDMA_EVENTS		(XDMA_EVENT_COMPLETED | XDMA_EVENT_IDLE | XDMA_EVENT_ERRORS)
 #define XDMA_EVENT_H2C_ONLY	GENMASK(18, 14)
+#define XDMA_EVENT_HOST_READ	GENMASK(13, 9)	/* of an H2C channel */
+#define XDMA_EVENT_DECODE(h2c)	((h2c) ? BIT(14) : BIT(9))
+#define XDMA_EVENT_SLAVE(h2c)	((h2c) ? BIT(15) : BIT(10))
 
 #define XDMA_ADDRESS_ALIGN	GENMASK(23, 16)
 #define XDMA_LENGTH_ALIGN	GENMASK(15, 8)
@@ -51,6 +61,10 @@ enum xdma_block {
 #define XDMA_FIRST_ADJACENT	0x88
 #define XDMA_CREDITS		0x8c
 #define XDMA_MAX_CREDITS	1023
+
+/* The configuration block. */
+#define XDMA_DATA_WIDTH		0x18	/* a beat has 8 << this bytes */
+#define XDMA_FLUSH_TIMEOUT	0x60	/* 1 << this clocks of silence close any C2H descriptor */
 
 /* Common to the fetchers. */
 #define XDMA_HALT		0x10

@@ -1,45 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Streams on an AXI-Stream card.
+ * Streams on an AXI-Stream card: feeding the engine, stopping it and starting it again.
  *
- * The card starts each packet in the next descriptor, wherever the last one ended. So a packet that
- * does not end with its slot's last descriptor shifts all that follow. The cure: stop the engine
- * (DRAINING), discard up to the end of a packet (HUNTING), and give the slots out again.
+ * Nothing short of a reset takes a descriptor away from an engine, and a reset also wipes the
+ * settings of the card's logic. So an engine whose source or sink is silent keeps its descriptor
+ * for as long as that lasts. The next run, of the same stream or another, begins when it is done.
  */
+#include <linux/iopoll.h>
+
 #include "xdma.h"
 
-/* A source that ends no packets would be hunted for ever. */
-#define HUNT_LIMIT(frame_size) max_t(u64, 16 * (frame_size), SZ_64M)
+/* How long a slow source gets to finish its frame. It must be less than the core's patience. */
+#define FRAME_PATIENCE_MS (PEERDMA_MAX_STOP_TIMEOUT_MS * 3 / 4)
+#define LATE_WRITEBACK_MS 500
 
-static const struct peerdma_stream_params *params(struct xdma_channel *ch)
-{
-	return peerdma_stream_params(ch->stream);
-}
+/* Values of the flush timeout: about 0.3 ms, which spares a frame that is just coming; and 128 ns. */
+#define FLUSH_WHEN_SILENT 16
+#define FLUSH_BETWEEN_BEATS 5
+#define FLUSH_WAIT_US 5000
 
 static bool is_continuous(struct xdma_channel *ch)
 {
-	return params(ch)->flags & PEERDMA_STREAM_CONTINUOUS;
+	return xdma_params(ch)->flags & PEERDMA_STREAM_CONTINUOUS;
 }
 
-/* Dropping keeps the engine fed. A second frame in hand covers the interrupt's latency. */
-static bool wants_scratch(struct xdma_channel *ch)
+static bool next_playback_job(struct xdma_channel *ch)
 {
-	return params(ch)->flags & PEERDMA_STREAM_DROP && ch->frames < (params(ch)->slots < 4 ? 1 : 2);
-}
+	struct peerdma_slot slot;
 
-static bool next_job(struct xdma_channel *ch)
-{
-	struct peerdma_slot slot = { .length = params(ch)->frame_size };
-	bool scratch = !peerdma_stream_take(ch->stream, &slot);
-
-	if (scratch && !wants_scratch(ch))
+	if (!peerdma_stream_take(ch->stream, &slot))
 		return false;
 
+	ch->moved = slot.done ?: ch->moved;
 	ch->job = (struct xdma_job) {
-		.offset = slot.offset,
-		.length = ch->h2c ? slot.length : round_up(slot.length, XDMA_C2H_GRANULE),
-		.last_flags = XDMA_DESC_COMPLETED | (ch->h2c && is_continuous(ch) ? 0 : XDMA_DESC_EOP),
-		.scratch = scratch,
+		.offset = slot.offset + slot.done,
+		.length = slot.length - slot.done,
+		.last_flags = XDMA_DESC_COMPLETED | (is_continuous(ch) ? 0 : XDMA_DESC_EOP),
 	};
 	ch->frames++;
 	return true;
@@ -47,185 +43,246 @@ static bool next_job(struct xdma_channel *ch)
 
 static void feed(struct xdma_channel *ch)
 {
-	if (ch->state == XDMA_RUNNING) {
-		while (xdma_engine_issue(ch) && next_job(ch))
-			;
-	} else if (ch->state == XDMA_HUNTING && ch->issued == ch->reaped) {
-		/* One at a time, so that the next packet finds no descriptor but a slot's first. */
-		ch->job = (struct xdma_job) {
-			.length = XDMA_SCRATCH_SIZE,
-			.last_flags = XDMA_DESC_COMPLETED | XDMA_DESC_EOP,
-			.scratch = true,
-		};
-		xdma_engine_issue(ch);
-	} else {
+	u32 first = ch->granted;
+
+	while (ch->state == XDMA_RUNNING && xdma_engine_issue(ch) &&
+	       (ch->h2c ? next_playback_job(ch) : xdma_capture_next_job(ch)))
+		;
+	if (ch->issued == first)
 		return;
-	}
+
+	/* The count is read after the doorbell, so no moment without a descriptor goes unseen. */
 	xdma_engine_grant(ch);
+	if (ch->was_fed && (first == ch->reaped || xdma_engine_completed(ch) >= (int)(first - ch->reaped)))
+		xdma_issued(ch, first)->starved = true;
+	ch->was_fed = true;
 }
 
-static void end_frame(struct xdma_channel *ch, bool scratch, u32 flags)
+static void reap_playback(struct xdma_channel *ch, int done)
 {
-	if (scratch)
-		peerdma_stream_lose(ch->stream, !(flags & PEERDMA_FRAME_LONG), ch->moved);
-	else
-		peerdma_stream_complete(ch->stream, ch->moved, flags);
-	ch->moved = 0;
-	ch->frames--;
-	ch->ended++;
-}
+	while (done--) {
+		struct xdma_issued meta = xdma_engine_reap(ch, xdma_issued(ch, ch->reaped)->length);
 
-/* Take the next writeback. Returns its length, -EAGAIN if it is still on its way, or -EIO. */
-static int take_writeback(struct xdma_channel *ch, struct xdma_issued *meta)
-{
-	unsigned int at = ch->reaped % XDMA_RING;
-	u32 status = le32_to_cpu(READ_ONCE(ch->ring->writebacks[at].status));
-	u32 length;
-
-	if (!XDMA_WRITEBACK_VALID(status))
-		return -EAGAIN;
-	dma_rmb();	/* the length and the data are no older than the status */
-	length = le32_to_cpu(READ_ONCE(ch->ring->writebacks[at].length));
-
-	*meta = ch->meta[at];
-	ch->at_boundary = status & XDMA_WRITEBACK_EOP;
-	if (length > meta->length || (length < meta->length && !ch->at_boundary))
-		return -EIO;
-	ch->reaped++;
-	return length;
-}
-
-/* Account for one descriptor of a channel that is in step. Returns false if it no longer is. */
-static bool capture(struct xdma_channel *ch, const struct xdma_issued *meta, u32 length)
-{
-	bool ended = is_continuous(ch) ? length < meta->length : ch->at_boundary;
-	u32 flags = 0;
-
-	ch->moved += length;
-	if (!ended && !meta->last)
-		return true;
-
-	if (ch->moved < params(ch)->frame_size)
-		flags = PEERDMA_FRAME_SHORT;
-	else if (!ended && !is_continuous(ch))
-		flags = PEERDMA_FRAME_LONG;
-	else	/* Logic that does not drive tkeep pads a packet's last word. */
-		ch->moved = params(ch)->frame_size;
-
-	if (meta->last || meta->scratch) {
-		end_frame(ch, meta->scratch, flags);
-	} else {
-		/* The next packet is landing in the rest of this slot, so it cannot go out yet. */
-		ch->resync.short_pending = true;
-	}
-	return meta->last && flags != PEERDMA_FRAME_LONG;
-}
-
-/* The loss is reported when the hunt is over, so that it counts against the frame after it. */
-static void discard(struct xdma_channel *ch, u32 length)
-{
-	ch->resync.lost_frames += ch->at_boundary && !ch->resync.in_long_tail;
-	ch->resync.in_long_tail &= !ch->at_boundary;
-	ch->resync.lost_bytes += length;
-}
-
-/* Returns 0 or -EIO. */
-static int reap_capture(struct xdma_channel *ch)
-{
-	int done = xdma_engine_completed(ch);
-	struct xdma_issued meta;
-
-	for (; done > 0; done--) {
-		int length = take_writeback(ch, &meta);
-
-		if (length < 0)
-			return length == -EAGAIN ? 0 : length;
-
-		if (ch->state != XDMA_RUNNING) {
-			discard(ch, length);
-		} else if (!capture(ch, &meta, length)) {
-			/* A slot was delivered for the long packet, so its tail is no lost frame. */
-			ch->resync.in_long_tail = !ch->at_boundary && !meta.scratch;
-			ch->state = XDMA_DRAINING;
+		if (ch->orphaned)
+			continue;
+		if (meta.starved)
+			peerdma_stream_starved(ch->stream);
+		ch->moved += meta.length;
+		if (meta.last) {
+			peerdma_stream_complete(ch->stream, ch->moved, 0);
+			ch->moved = 0;
+			ch->frames--;
+			ch->ended++;
 		}
 	}
-	return done;
 }
 
-static int reap_playback(struct xdma_channel *ch)
+static void fail(struct xdma_channel *ch)
 {
-	int done = xdma_engine_completed(ch);
+	ch->failed = true;
+	ch->started = false;
+	xdma_engine_halt(ch);
+	if (!ch->stream)
+		return;
 
-	for (; done > 0; done--) {
-		const struct xdma_issued *meta = &ch->meta[ch->reaped++ % XDMA_RING];
-
-		ch->moved += meta->length;
-		if (meta->last)
-			end_frame(ch, false, 0);
-	}
-	return done;
+	if (!ch->h2c)
+		xdma_capture_write_off(ch);
+	else if (!ch->orphaned)
+		peerdma_stream_progress(ch->stream, ch->moved, 0);
+	peerdma_stream_fail(ch->stream, -EIO);
 }
 
-/* Once no descriptor is left in the engine, take the slots back and look for a packet's end. */
-static int drain(struct xdma_channel *ch, bool busy)
+/* Account for the descriptors that are done. Returns false while a writeback is on its way. */
+static bool reap(struct xdma_channel *ch)
 {
-	int err;
+	int done, err;
 
-	if (ch->reaped != ch->granted && !ch->resync.halted) {
-		xdma_engine_halt(ch);
-		ch->resync.halted = true;
-		busy = xdma_engine_check_idle(ch);
-	}
-	if (ch->resync.halted) {
-		if (busy)
-			return 0;
-		err = reap_capture(ch) ?: xdma_engine_start(ch);
-		if (err)
-			return err;
-	}
+	if (ch->failed)
+		return true;
 
-	if (ch->resync.short_pending)
-		peerdma_stream_complete(ch->stream, ch->moved, PEERDMA_FRAME_SHORT);
-	peerdma_stream_rewind(ch->stream);
-	ch->job.length = 0;
-	ch->frames = 0;
-	ch->moved = 0;
-	ch->state = XDMA_HUNTING;
+	done = xdma_engine_completed(ch);
+	err = min(done, 0);
+	if (ch->h2c)
+		reap_playback(ch, max(done, 0));
+	else if (done >= 0)
+		err = xdma_capture_reap(ch, done);
+	else if (!xdma_card_answers(ch->card))	/* its writebacks still show what it finished */
+		xdma_capture_reap(ch, ch->granted - ch->reaped);
+
+	if (err == -EAGAIN && !ch->errors) {
+		ch->late_since = ch->late_since ?: ktime_get();
+		if (ktime_ms_delta(ktime_get(), ch->late_since) < LATE_WRITEBACK_MS)
+			return false;
+	}
+	if (err || ch->errors)
+		fail(ch);
+	return true;
+}
+
+/* The engine can no longer reach the stream's slots, so hand over or put back what it had. */
+static void settle(struct xdma_channel *ch)
+{
+	if (!ch->orphaned && !ch->failed) {
+		if (ch->h2c)
+			peerdma_stream_progress(ch->stream, ch->moved, 0);
+		else
+			xdma_capture_settle(ch);
+		peerdma_stream_rewind(ch->stream);
+	}
+	ch->map = NULL;
+}
+
+static int run(struct xdma_channel *ch)
+{
+	int err = xdma_engine_start(ch, peerdma_stream_mapping(ch->stream));
+
+	if (err)
+		return err;
+	if (ch->h2c)
+		ch->moved = 0;
+	else
+		xdma_capture_begin(ch);
 	return 0;
 }
 
-static bool hunt_is_over(struct xdma_channel *ch)
+/* Returns false while a writeback is on its way. */
+static bool wind_down(struct xdma_channel *ch)
 {
-	return ch->issued == ch->reaped &&
-	       (ch->at_boundary || is_continuous(ch) ||
-		ch->resync.lost_bytes > HUNT_LIMIT(params(ch)->frame_size));
+	bool idle;
+
+	xdma_engine_halt(ch);
+	idle = ch->state == XDMA_HALTED && !xdma_engine_check_idle(ch);
+	if (!reap(ch))
+		return false;
+	if (idle) {
+		settle(ch);
+		ch->state = XDMA_IDLE;
+		if (ch->started && run(ch))
+			fail(ch);
+	}
+	return true;
 }
 
-void xdma_stream_service(struct xdma_channel *ch, bool busy)
+void xdma_stream_service(struct xdma_channel *ch)
 {
-	int err = ch->h2c ? reap_playback(ch) : reap_capture(ch);
+	bool reaped = ch->state != XDMA_RUNNING || reap(ch);
 
-	if (!err && ch->state == XDMA_DRAINING)
-		err = drain(ch, busy);
-	if (err) {
-		xdma_engine_fail(ch, -EIO);
-		return;
-	}
-
-	if (ch->state == XDMA_HUNTING && hunt_is_over(ch)) {
-		peerdma_stream_lose(ch->stream, ch->resync.lost_frames, ch->resync.lost_bytes);
-		memset(&ch->resync, 0, sizeof(ch->resync));
-		ch->state = XDMA_RUNNING;
-	}
+	if (ch->state != XDMA_RUNNING)
+		reaped = wind_down(ch);
 	feed(ch);
-	xdma_engine_moderate(ch);
+	xdma_engine_moderate(ch, !reaped || (ch->state == XDMA_HALTING && ch->started));
 }
 
-/* Frames that were sent must not be sent again after a restart. */
-void xdma_stream_stopped(struct xdma_channel *ch)
+/* Whether the engine's unfinished descriptors, of which it has some, are all the driver's own. */
+static bool holds_only_scratch(struct xdma_channel *ch)
 {
-	if (ch->h2c)
-		reap_playback(ch);
+	u32 number;
+
+	for (number = ch->reaped; number != ch->granted; number++)
+		if (xdma_issued(ch, number)->in_mapping)
+			return false;
+	return ch->reaped != ch->granted;
+}
+
+/* Let the engine finish its descriptor for nobody. The next run reports that data as lost. */
+static void orphan(struct xdma_channel *ch)
+{
+	ch->orphaned = ch->state != XDMA_IDLE;
+	ch->moved = 0;
+	xdma_capture_forget(ch);
+}
+
+/* One look at an engine that is to stop. Returns an answer of the stop hook. */
+static int poll_stop(struct xdma_channel *ch, unsigned int quiet_ms)
+{
+	struct peerdma_mapping *map = ch->map;
+
+	xdma_engine_take_events(ch);
+	xdma_engine_halt(ch);
+	xdma_stream_service(ch);
+	if (ch->map != map)
+		return 0;
+
+	/* A fenced card will move no more. */
+	if (peerdma_device_is_fenced(ch->card->dev))
+		fail(ch);
+	if (xdma_engine_check_idle(ch) == -EIO)
+		return -EIO;
+	if (ch->failed || readl(ch->regs + XDMA_CONTROL) & XDMA_RUN)
+		return -EBUSY;
+	if (xdma_engine_quiet_ms(ch) < quiet_ms || ch->late_since)
+		return PEERDMA_STOP_DRAINING;
+	return PEERDMA_STOP_WAITING;
+}
+
+/* The flush timeout holds for the whole card, and would cut the frames of a capture that runs. */
+static bool may_flush(struct xdma_card *card)
+{
+	unsigned int i;
+
+	for (i = 0; i < card->nr_channels; i++) {
+		struct xdma_channel *ch = card->channels[i];
+
+		if (!ch->h2c && (READ_ONCE(ch->started) || READ_ONCE(ch->state) == XDMA_HALTING))
+			return false;
+	}
+	return true;
+}
+
+/* Have a C2H engine close its descriptor early. No stream starts meanwhile: the core sees to it. */
+static void flush(struct xdma_channel *ch, u32 timeout)
+{
+	void __iomem *reg = xdma_reg(ch->card, XDMA_CONFIG, XDMA_FLUSH_TIMEOUT);
+	u32 status;
+
+	writel(timeout, reg);
+	readl_poll_timeout(ch->regs + XDMA_STATUS, status, !(status & XDMA_BUSY), 200, FLUSH_WAIT_US);
+	writel(0, reg);
+}
+
+static bool wants_flush(struct xdma_channel *ch, int answer, unsigned int quiet_ms)
+{
+	bool has_frames = ch->stream && !ch->orphaned && !is_continuous(ch);
+
+	if (ch->h2c || answer <= 0 || ch->flush_tried || !may_flush(ch->card))
+		return false;
+	return answer == PEERDMA_STOP_WAITING ||
+	       ktime_ms_delta(ktime_get(), ch->stop_began) > (has_frames ? FRAME_PATIENCE_MS : quiet_ms);
+}
+
+/* The stop hook, for one channel. */
+int xdma_stream_stop(struct xdma_channel *ch, struct peerdma_mapping *map)
+{
+	unsigned int quiet_ms = PEERDMA_DEFAULT_STOP_TIMEOUT_MS / 2;
+	int answer = 0;
+
+	spin_lock_irq(&ch->lock);
+	if (ch->stream && peerdma_stream_mapping(ch->stream) == map) {
+		quiet_ms = DIV_ROUND_UP(xdma_params(ch)->stop_timeout_ms, 2);
+		ch->stop_began = ch->started ? ktime_get() : ch->stop_began;
+		ch->started = false;
+	}
+	if (ch->map == map)
+		answer = poll_stop(ch, quiet_ms);
+
+	if (wants_flush(ch, answer, quiet_ms)) {
+		ch->flush_tried = true;
+		spin_unlock_irq(&ch->lock);
+		flush(ch, answer == PEERDMA_STOP_WAITING ? FLUSH_WHEN_SILENT : FLUSH_BETWEEN_BEATS);
+		spin_lock_irq(&ch->lock);
+		answer = ch->map == map ? poll_stop(ch, quiet_ms) : 0;
+	}
+
+	if (answer == PEERDMA_STOP_WAITING && holds_only_scratch(ch)) {
+		settle(ch);
+		orphan(ch);
+		answer = 0;
+	} else if (answer > 0 && !ch->orphaned) {
+		peerdma_stream_progress(ch->stream, ch->moved,
+					xdma_engine_underway(ch) + ch->capture.lost_bytes);
+	}
+	spin_unlock_irq(&ch->lock);
+	return answer;
 }
 
 static struct xdma_channel *channel_of(struct xdma_card *card, struct peerdma_stream *stream)
@@ -238,12 +295,13 @@ static struct xdma_channel *channel_of(struct xdma_card *card, struct peerdma_st
 static bool layout_fits(struct xdma_channel *ch, struct peerdma_stream *stream)
 {
 	const struct peerdma_stream_params *p = peerdma_stream_params(stream);
+	u32 unframed = PEERDMA_STREAM_CONTINUOUS | (ch->h2c ? 0 : PEERDMA_STREAM_PACKETS);
 	const struct peerdma_extent *extents;
 	unsigned int i, count;
 
 	/* Only the end of a packet may fall short of a whole word of the card's data path. */
 	if (!IS_ALIGNED(p->stride, XDMA_C2H_GRANULE) ||
-	    (p->flags & PEERDMA_STREAM_CONTINUOUS && !IS_ALIGNED(p->frame_size, XDMA_C2H_GRANULE)))
+	    (p->flags & unframed && !IS_ALIGNED(p->frame_size, XDMA_C2H_GRANULE)))
 		return false;
 
 	extents = peerdma_mapping_extents(peerdma_stream_mapping(stream), &count);
@@ -264,9 +322,11 @@ int xdma_stream_create(void *priv, struct peerdma_stream *stream)
 		return -EINVAL;
 
 	spin_lock_irq(&ch->lock);
-	if (!ch->map) {
-		ch->map = peerdma_stream_mapping(stream);
+	if (!ch->stream) {
 		ch->stream = stream;
+		if (ch->h2c)
+			peerdma_stream_set_granule(stream, max(ch->length_align,
+							       is_continuous(ch) ? ch->card->beat : 1));
 		err = 0;
 	}
 	spin_unlock_irq(&ch->lock);
@@ -276,15 +336,21 @@ int xdma_stream_create(void *priv, struct peerdma_stream *stream)
 int xdma_stream_start(void *priv, struct peerdma_stream *stream)
 {
 	struct xdma_channel *ch = channel_of(priv, stream);
-	int err;
+	int err = 0;
+
+	if (!xdma_card_answers(ch->card))
+		return -EIO;
 
 	spin_lock_irq(&ch->lock);
-	memset(&ch->resync, 0, sizeof(ch->resync));
-	ch->frames = 0;
-	ch->moved = 0;
-	err = xdma_engine_start(ch);
+	ch->started = true;
+	ch->was_fed = false;
+	if (ch->state == XDMA_IDLE)
+		err = run(ch);
 	if (!err)
-		feed(ch);
+		xdma_stream_service(ch);
+	if (!err && ch->failed && ch->state != XDMA_IDLE && ch->started)
+		err = -EBUSY;
+	ch->started &= !err;
 	spin_unlock_irq(&ch->lock);
 	return err;
 }
@@ -296,6 +362,8 @@ void xdma_stream_kick(void *priv, struct peerdma_stream *stream)
 
 	spin_lock_irqsave(&ch->lock, flags);
 	feed(ch);
+	if (ch->state == XDMA_HALTING)
+		xdma_engine_moderate(ch, true);
 	spin_unlock_irqrestore(&ch->lock, flags);
 }
 
@@ -304,8 +372,9 @@ void xdma_stream_destroy(void *priv, struct peerdma_stream *stream)
 	struct xdma_channel *ch = channel_of(priv, stream);
 
 	spin_lock_irq(&ch->lock);
-	ch->state = XDMA_OFF;
+	if (!ch->orphaned)
+		orphan(ch);
+	ch->started = false;
 	ch->stream = NULL;
-	ch->map = NULL;
 	spin_unlock_irq(&ch->lock);
 }

@@ -209,6 +209,21 @@ static void host_sync(struct peerdma_mapping *map, u64 offset, u64 length, bool 
 	}
 }
 
+static void host_write(struct peerdma_mapping *map, u64 offset, const void *data, size_t length)
+{
+	u64 at = page_position(map, offset);
+
+	while (length) {
+		struct page *page = to_host(map->buf)->pages.pages[at >> PAGE_SHIFT];
+		size_t step = min_t(size_t, length, PAGE_SIZE - offset_in_page(at));
+
+		memcpy(page_address(page) + offset_in_page(at), data, step);
+		at += step;
+		data += step;
+		length -= step;
+	}
+}
+
 const struct pd_source pd_host_source = {
 	.type = PEERDMA_SOURCE_HOST,
 	.buffer_size = sizeof(struct host_buffer),
@@ -217,4 +232,5 @@ const struct pd_source pd_host_source = {
 	.map = host_map,
 	.unmap = host_unmap,
 	.sync = host_sync,
+	.write = host_write,
 };

@@ -40,6 +40,8 @@ struct peerdma_stream;
  * @slots: how many
  * @channel: as the user asked; the driver checks it
  * @flags: PEERDMA_STREAM_*
+ * @stop_timeout_ms: how long the core waits for an engine that makes no progress
+ * @takes_heads: peerdma_stream_complete_head() works with this memory
  */
 struct peerdma_stream_params {
 	u64 frame_size;
@@ -47,16 +49,20 @@ struct peerdma_stream_params {
 	u32 slots;
 	u32 channel;
 	u32 flags;
+	u32 stop_timeout_ms;
+	bool takes_heads;
 };
 
 /**
  * struct peerdma_slot - memory for one frame
  * @offset: in the stream's mapping
  * @length: to fill, or to send
+ * @done: how much of that was moved before a rewind, as told to peerdma_stream_progress()
  */
 struct peerdma_slot {
 	u64 offset;
 	u64 length;
+	u64 done;
 };
 
 /**
@@ -67,6 +73,7 @@ struct peerdma_slot {
  * @timeout: in jiffies
  * @channel: as the user asked; the driver checks it
  * @to_device: the card reads the mapping
+ * @moved: may receive the bytes copied before a failure, so that a restarted call goes on there
  */
 struct peerdma_transfer {
 	u64 offset;
@@ -75,6 +82,7 @@ struct peerdma_transfer {
 	long timeout;
 	u32 channel;
 	bool to_device;
+	u64 *moved;
 };
 
 /**
@@ -96,12 +104,26 @@ struct peerdma_user_config {
 };
 
 /**
+ * enum peerdma_stop_answer - what the stop hook may say of a healthy engine that is not yet idle
+ * @PEERDMA_STOP_DRAINING: It is finishing its last piece of work, and data is moving. The core
+ *	waits past the stop timeout, for up to PEERDMA_MAX_STOP_TIMEOUT_MS.
+ * @PEERDMA_STOP_WAITING: It has obeyed, but holds a piece of work until its source or sink moves
+ *	data. Stopping a stream then succeeds, and @stream_start must go on from that state. Memory
+ *	that can be kept is quarantined, and the device is not fenced for it.
+ */
+enum peerdma_stop_answer {
+	PEERDMA_STOP_DRAINING = 1,
+	PEERDMA_STOP_WAITING = 2,
+};
+
+/**
  * struct peerdma_device_ops - a driver's hooks; only @stop is required
  * @stop: Tell the engine that uses the mapping to stop, and wake whoever waits for it. Return 0 if
- *	the device no longer reaches the mapping (or never did), -EBUSY to be asked again, or
- *	another error to have the device fenced at once. Do not wait: the core polls, and keeps the
- *	time. It is also called for every mapping when the device is fenced. Calls for one device
- *	never overlap. May sleep, under rule 2.
+ *	the device no longer reaches the mapping (or never did), -EBUSY or an enum
+ *	peerdma_stop_answer to be asked again, or another error to have the device fenced at once.
+ *	Do not wait: the core polls, and keeps the time. Complete a stream's finished slots here.
+ *	It is also called for every mapping when the device is fenced. Calls for one device never
+ *	overlap. May sleep, under rule 2.
  * @fence: Cut off all of the device's DMA, for a device on which clearing Bus Master Enable is not
  *	the way. Same context as @stop.
  * @reset: Bring a fenced device back. Runs after the PCI function reset, or in its place if there
@@ -115,9 +137,11 @@ struct peerdma_user_config {
  * @irq_unmask: Let a level-triggered interrupt fire again.
  * @stream_create: Claim a channel for a stream. Same context as @stop.
  * @stream_start: Start the idle engine; @stop, with the stream's mapping, stops it. Same context.
+ *	After -EIO the device is reset, and the hook is tried once more.
  * @stream_kick: Slots have been queued since peerdma_stream_take() last failed. Atomic context.
- * @stream_destroy: The engine is idle or fenced; forget the stream. Same context as @stop.
- * @transfer: Carry out a transfer and wait for it, interruptibly.
+ * @stream_destroy: Forget the stream. The engine is idle or fenced, or @stop has last answered with
+ *	an enum peerdma_stop_answer and will be asked again. Same context as @stop.
+ * @transfer: Carry out a transfer and wait for it. On a signal, stop it and return -EINTR.
  */
 struct peerdma_device_ops {
 	int (*stop)(void *priv, struct peerdma_mapping *map);
@@ -193,6 +217,29 @@ void peerdma_unregister_device(struct peerdma_device *dev);
  * Return: 0 if the device works, -EIO if it stays fenced, -ENODEV or -EINTR.
  */
 int peerdma_reset_device(struct peerdma_device *dev);
+
+/**
+ * peerdma_device_failed() - report a device that no longer answers; any context
+ * @dev: the device
+ *
+ * A worker fences it, so its users get -EIO and an event, and its next use resets it.
+ */
+void peerdma_device_failed(struct peerdma_device *dev);
+
+/**
+ * peerdma_device_is_fenced() - whether a device is fenced, and so may be in reset; any context
+ * @dev: the device
+ *
+ * Return: true until the reset hook has succeeded.
+ */
+bool peerdma_device_is_fenced(const struct peerdma_device *dev);
+
+/**
+ * peerdma_device_set_polled() - tell programs that the driver polls; any context
+ * @dev: the device
+ * @polled: its interrupts do not arrive
+ */
+void peerdma_device_set_polled(struct peerdma_device *dev, bool polled);
 
 /**
  * peerdma_signal_irq() - pass an interrupt to the opener that bound it; any context
@@ -366,6 +413,21 @@ const struct peerdma_stream_params *peerdma_stream_params(const struct peerdma_s
 struct peerdma_mapping *peerdma_stream_mapping(const struct peerdma_stream *stream);
 
 /**
+ * peerdma_stream_set_granule() - have playback lengths that the engine cannot send refused
+ * @stream: a stream, in the stream_create hook
+ * @granule: each length must be a multiple of this power of two
+ */
+void peerdma_stream_set_granule(struct peerdma_stream *stream, u32 granule);
+
+/**
+ * peerdma_stream_wants_data() - whether a stream is running and short of its limit of frames
+ * @stream: the stream
+ *
+ * Return: false if a failure of peerdma_stream_take() is no reason to drop data.
+ */
+bool peerdma_stream_wants_data(struct peerdma_stream *stream);
+
+/**
  * peerdma_stream_take() - get the next queued slot
  * @stream: the stream
  * @slot: receives it
@@ -382,6 +444,36 @@ bool peerdma_stream_take(struct peerdma_stream *stream, struct peerdma_slot *slo
  * @flags: PEERDMA_FRAME_*
  */
 void peerdma_stream_complete(struct peerdma_stream *stream, u64 length, unsigned int flags);
+
+#define PEERDMA_MAX_HEAD 64
+
+/**
+ * peerdma_stream_complete_head() - complete a slot whose first bytes landed in the driver's memory
+ * @stream: a stream whose parameters have @takes_heads, which takes PEERDMA_STREAM_DROP
+ * @length: bytes moved, those of @head included
+ * @flags: PEERDMA_FRAME_*
+ * @head: PEERDMA_MAX_HEAD bytes, which the CPU copies to the start of the slot; or NULL
+ *
+ * This is for an engine that was armed to drop a frame, and cannot be disarmed when a slot comes.
+ */
+void peerdma_stream_complete_head(struct peerdma_stream *stream, u64 length, unsigned int flags,
+				  const void *head);
+
+/**
+ * peerdma_stream_progress() - say how far a stopping engine has come with the oldest taken slot
+ * @stream: the stream
+ * @done: bytes that need not be moved again
+ * @underway: further bytes that the engine has moved for a piece that it has not finished
+ */
+void peerdma_stream_progress(struct peerdma_stream *stream, u64 done, u64 underway);
+
+/**
+ * peerdma_stream_starved() - count that the engine had no work, and flag the next frame to complete
+ * @stream: the stream
+ *
+ * The core sees it by itself when a slot completes with no other taken or queued.
+ */
+void peerdma_stream_starved(struct peerdma_stream *stream);
 
 /**
  * peerdma_stream_lose() - count data that reached no slot, against the next frame to complete
@@ -401,6 +493,8 @@ void peerdma_stream_rewind(struct peerdma_stream *stream);
  * peerdma_stream_fail() - end a stream whose engine reported an error
  * @stream: the stream
  * @error: the negative errno that the program gets
+ *
+ * Playback slots that were taken may have gone out, so they count as lost and are not sent again.
  */
 void peerdma_stream_fail(struct peerdma_stream *stream, int error);
 
