@@ -496,7 +496,7 @@ struct peerdma_device_config {
  * @visit: is called for each, until it returns other than 0
  * @arg: for @visit
  *
- * Return: 0, or what @visit returned.
+ * Return: 0, what @visit returned, or why sysfs cannot be read.
  */
 int peerdma_device_list(int (*visit)(const struct peerdma_device_info *info, void *arg), void *arg);
 
@@ -688,8 +688,12 @@ struct peerdma_transfer {
  * @transfer: the copy
  * @timeout_ms: after this, or a signal, the engine is stopped; not 0
  *
- * Return: 0, an error of a wait, -EACCES against the mapping's direction, -EIO, -ESTALE, -ENODEV,
- * or -EBUSY if the engine did not stop.
+ * The timeout includes any wait for the channel. The transfer goes on if the process is stopped and
+ * continued.
+ *
+ * Return: 0, an error of a wait, -EACCES against the mapping's direction, -ENXIO if the card has
+ * nothing at that address, -EREMOTEIO if its logic refuses the access, -EFAULT if it cannot read
+ * the buffer, -EIO if it has failed, -ESTALE, -ENODEV, or -EBUSY if the engine did not stop.
  */
 int peerdma_mapping_transfer(struct peerdma_mapping *map, const struct peerdma_transfer *transfer,
 			     int timeout_ms);
@@ -710,12 +714,14 @@ int peerdma_mapping_release(struct peerdma_mapping *map);
  * struct peerdma_stream_config - the shape of a stream; 0 is each default
  * @size: of this struct
  * @flags: PEERDMA_STREAM_*; by default it captures frames, under back-pressure
- * @frame_size: in bytes; required
+ * @frame_size: in bytes; required. To capture packets, it is rounded up to a multiple of 64
  * @slots: by default, as many as the buffer holds
  * @channel: of the device
  * @stride: from one slot to the next; by default @frame_size, rounded up as the device needs
  * @offset: of the first slot in the buffer
  * @rate: frames a second that the soft device makes; by default as many as it can
+ * @limit: a capture stops by itself so many frames after each start, and takes no more from the
+ *	device; a frame with PEERDMA_FRAME_PARTIAL does not count. By default it has no end
  */
 struct peerdma_stream_config {
 	uint32_t size;
@@ -726,6 +732,7 @@ struct peerdma_stream_config {
 	uint64_t stride;
 	uint64_t offset;
 	double rate;
+	uint64_t limit;
 };
 
 /**
@@ -788,7 +795,9 @@ int peerdma_stream_create(struct peerdma_device *dev, struct peerdma_buffer *buf
  * peerdma_stream_start() - start a stream, or restart one that was stopped or failed
  * @stream: the stream
  *
- * Return: 0, -ESTALE, -ENODEV, -EIO, or -EBUSY if the engine has not yet stopped.
+ * It goes on where the stream stopped. A device that has failed is reset first.
+ *
+ * Return: 0, -ESTALE, -ENODEV, -EIO, or -EBUSY if the engine is broken and has not yet stopped.
  */
 int peerdma_stream_start(struct peerdma_stream *stream);
 
@@ -796,12 +805,36 @@ int peerdma_stream_start(struct peerdma_stream *stream);
  * peerdma_stream_stop() - stop the engine and wake all who wait
  * @stream: the stream
  *
- * Frames that are done can still be acquired, and queued slots stay queued. To play to the end,
- * first acquire every slot.
+ * All that the device has finished can still be acquired, a partly filled slot too. Queued slots
+ * stay the device's: an engine whose source or sink is silent may keep one, and go on with it.
  *
- * Return: 0, or -ETIMEDOUT if the engine is still busy.
+ * Return: 0, -EIO, or -ETIMEDOUT if the engine does not obey.
  */
 int peerdma_stream_stop(struct peerdma_stream *stream);
+
+/**
+ * peerdma_stream_drain() - wait until every slot that is queued for playback has gone out
+ * @stream: a playback stream, which keeps running
+ * @timeout_ms: how long to wait
+ * @sent: receives the bytes that have gone out since the stream was made, even after a failure;
+ *	may be NULL
+ *
+ * Return: 0, an error of a wait, -EINVAL, -EBUSY beside a resident kernel, or why the stream ended.
+ */
+int peerdma_stream_drain(struct peerdma_stream *stream, int timeout_ms, uint64_t *sent);
+
+/**
+ * peerdma_stream_cancel() - stop a playback, and take back what has not gone out
+ * @stream: a playback stream
+ * @sent: as for peerdma_stream_drain()
+ *
+ * The slots can be acquired again. Those that did not go out whole have PEERDMA_FRAME_SHORT.
+ *
+ * Return: 0, -EINVAL, -ESTALE, -ENODEV, or -EBUSY if the sink holds the engine up. The piece that
+ * the engine holds then still goes out when the sink takes it, and the slots come back after the
+ * next start.
+ */
+int peerdma_stream_cancel(struct peerdma_stream *stream, uint64_t *sent);
 
 /**
  * peerdma_stream_acquire() - get the next captured frame, or a slot to fill for playback
@@ -821,7 +854,8 @@ int peerdma_stream_acquire(struct peerdma_stream *stream, int timeout_ms,
  * @stream: the stream
  * @frame: from peerdma_stream_acquire()
  *
- * Return: 0, -EINVAL, or -ESTALE if the memory was revoked while the frame was held.
+ * Return: 0, -EINVAL as for a length that the device cannot send, or -ESTALE if the memory was
+ * revoked while the frame was held.
  */
 int peerdma_stream_queue(struct peerdma_stream *stream, struct peerdma_frame *frame);
 
@@ -845,13 +879,45 @@ int peerdma_stream_fd(struct peerdma_stream *stream, int *out);
 uint64_t peerdma_stream_lost(const struct peerdma_stream *stream);
 
 /**
+ * struct peerdma_stream_stats - a stream's books, since it was made
+ * @size: of this struct
+ * @flags: PEERDMA_STATS_*
+ * @frames: that the device has delivered, or has sent whole
+ * @bytes: that it has delivered, or has sent from slots that have come back
+ * @lost: frames that reached no slot; for playback, slots that came back unsent or in doubt
+ * @lost_bytes: their bytes, and those that were cut off long frames
+ * @unfinished: bytes that a stopped device has moved for a slot that it still has
+ * @starved: how often the engine had no slot, so that a source or sink that cannot wait had a gap
+ */
+struct peerdma_stream_stats {
+	uint32_t size;
+	uint32_t flags;
+	uint64_t frames;
+	uint64_t bytes;
+	uint64_t lost;
+	uint64_t lost_bytes;
+	uint64_t unfinished;
+	uint64_t starved;
+};
+
+/**
+ * peerdma_stream_get_stats() - read a stream's books, with no system call
+ * @stream: the stream
+ * @stats: receives them; they agree with each other once the stream has ended
+ *
+ * Return: 0 or -EINVAL.
+ */
+int peerdma_stream_get_stats(const struct peerdma_stream *stream,
+			     struct peerdma_stream_stats *stats);
+
+/**
  * peerdma_stream_take() - as a user-space driver, get the next queued slot
  * @stream: a stream on a peerdma-pci device
  * @timeout_ms: how long to wait
  * @out: receives the slot
  *
- * When this says that the stream has ended, stop the engine. A restart gives out again the slots
- * that were taken and not completed.
+ * When this says that the stream has ended, stop the engine. After -EPIPE, complete every slot that
+ * the engine has begun, with the length that it moved. A restart gives out the others again.
  *
  * Return: as peerdma_stream_acquire().
  */
@@ -862,9 +928,22 @@ int peerdma_stream_take(struct peerdma_stream *stream, int timeout_ms, struct pe
  * @stream: the stream
  * @frame: from peerdma_stream_take()
  *
- * Return: 0, -EINVAL, or why the stream ended.
+ * Return: 0, -EINVAL, or why the stream ended. A stream that was stopped still takes the slot,
+ * unless CUDA work has been queued for frames that had not come.
  */
 int peerdma_stream_complete(struct peerdma_stream *stream, struct peerdma_frame *frame);
+
+/**
+ * peerdma_stream_report_loss() - as a user-space driver, count data that reached no slot
+ * @stream: a capture stream on a peerdma-pci device
+ * @frames: how many
+ * @bytes: their size
+ *
+ * The loss is counted at once, and the next frame to complete has PEERDMA_FRAME_GAP.
+ *
+ * Return: 0, -EINVAL or -EOPNOTSUPP.
+ */
+int peerdma_stream_report_loss(struct peerdma_stream *stream, uint32_t frames, uint64_t bytes);
 
 /**
  * peerdma_stream_mapping() - a stream's mapping, for a driver whose slots have several segments

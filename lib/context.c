@@ -123,9 +123,11 @@ static void stop_soft_devices(struct peerdma *ctx)
 static int fail_quarantined(struct peerdma *ctx)
 {
 	ctx->saw_quarantine = true;
-	return pd_fail(-EBUSY,
-		       "an engine did not stop, so its memory stays pinned and may still be "
-		       "written; do not reuse it until the quarantine ends");
+	return pd_fail(
+		-EBUSY,
+		"an engine did not stop, as when it waits for a silent source, so its memory "
+		"stays pinned and may still be written; do not reuse it until the "
+		"quarantine ends");
 }
 
 int peerdma_close(struct peerdma *ctx)

@@ -69,7 +69,7 @@ static int attach(struct peerdma_stream *stream)
 
 	stream->cuda.visibility = find_visibility(stream);
 	stream->cuda.control = control;
-	pd_ring_wake_device(stream);
+	pd_ring_wake(&stream->device);
 	return 0;
 }
 

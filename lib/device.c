@@ -7,6 +7,15 @@
 
 #include "internal.h"
 
+/* For a device that is still fenced after its reset. */
+int pd_fail_dead(const struct peerdma_device *dev)
+{
+	return pd_fail(-EIO,
+		       "%s has failed and a reset did not bring it back; remove and rescan it, or "
+		       "power-cycle it",
+		       dev->info.name);
+}
+
 static int attach(struct peerdma_device *dev)
 {
 	struct peerdma_ioc_device cmd = { .size = sizeof(cmd) };
@@ -43,9 +52,7 @@ static int attach(struct peerdma_device *dev)
 			"of its own and interrupt remapping",
 			info->name);
 	if (err == -EIO)
-		return pd_fail(err,
-			       "%s was fenced and a reset did not bring it back; power-cycle it",
-			       info->name);
+		return pd_fail_dead(dev);
 	return err ? pd_fail_kernel(err, "open the device") : 0;
 }
 

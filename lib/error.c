@@ -38,11 +38,14 @@ static const char *meaning(int err)
 	case ENODEV:
 		return "the device was closed, unbound or removed; open it again";
 	case EIO:
-		return "the device failed or was stopped by force; starting it again resets it";
+		return "the device failed or was stopped by force; see dmesg. Starting it again resets "
+		       "it if need be, after which its logic may need its settings again";
 	case EBUSY:
 		return "an engine of the device is in use, or has not stopped";
 	case EDQUOT:
 		return "RLIMIT_MEMLOCK is used up; raise it with ulimit -l";
+	case EMFILE:
+		return "the process has too many files open; raise the limit with ulimit -n";
 	case EPERM:
 		return "the context belongs to another process; call peerdma_open() after fork()";
 	case EPIPE:

@@ -117,7 +117,8 @@ struct peerdma_mapping {
 	struct peerdma_device *dev;
 	struct peerdma_buffer *buf;
 	atomic_uint refs;
-	uint32_t id; /* 0 on the soft device */
+	uint32_t id;	      /* 0 on the soft device */
+	uint32_t retained_id; /* a pin of its own that it maps in place of the buffer's; or 0 */
 	size_t offset, length;
 	unsigned flags;
 	size_t count;
@@ -233,12 +234,15 @@ void pd_dmabuf_sync(const struct peerdma_buffer *buf, uint64_t flags);
 /* device.c */
 void pd_device_put(struct peerdma_device *dev);
 int pd_device_check(const struct peerdma_device *dev);
+int pd_fail_dead(const struct peerdma_device *dev);
 
 /* sysfs.c */
 int pd_device_find(const char *name, struct peerdma_device_info *info);
 int pd_pci_closeness(const char *a, const char *b);
 
 /* mapping.c */
+int pd_mapping_create(struct peerdma_device *dev, struct peerdma_buffer *buf, size_t offset,
+		      size_t size, unsigned flags, bool retain, struct peerdma_mapping **out);
 void pd_mapping_put(struct peerdma_mapping *map);
 int pd_mapping_revoke(struct peerdma_mapping *map, int error);
 int pd_mappings_revoke(struct peerdma *ctx, struct list *head, size_t node_offset, int error);

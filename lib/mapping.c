@@ -2,7 +2,7 @@
 /* A range of a buffer, as one device sees it. */
 #include <stdlib.h>
 
-#include "internal.h"
+#include "gpu.h"
 
 #define DIRECTIONS (PEERDMA_MAP_DEVICE_READS | PEERDMA_MAP_DEVICE_WRITES)
 
@@ -80,6 +80,34 @@ static int map_soft(struct peerdma_mapping *map)
 	return err;
 }
 
+/*
+ * An engine can wait for its source for any time, and only a reset takes its address away. So pin
+ * GPU memory once more, in the way that lets the kernel keep it through a cudaFree or an exit. The
+ * second pin may take room in BAR1, so it is made only where that is plentiful.
+ */
+static void retain_memory(struct peerdma_mapping *map)
+{
+	const struct peerdma_buffer *buf = map->buf;
+	struct peerdma_ioc_buffer cmd = {
+		.size = sizeof(cmd),
+		.flags = PEERDMA_BUFFER_RETAIN | (buf->flags & PEERDMA_BUFFER_READ_ONLY),
+		.source = PEERDMA_SOURCE_NVIDIA,
+		.address = (uintptr_t)buf->gpu_pointer + map->offset,
+		.length = map->length,
+	};
+
+	if (buf->source == PEERDMA_SOURCE_NVIDIA && !(buf->properties & PEERDMA_IS_PERSISTENT) &&
+	    map->length <= buf->gpu->bar1_size / 8 && !pd_ioctl(buf->ctx, PEERDMA_IOC_BUFFER, &cmd))
+		map->retained_id = cmd.out_id;
+}
+
+static int destroy(struct peerdma_mapping *map)
+{
+	int err = pd_destroy(map->dev->ctx, map->id);
+
+	return pd_destroy(map->dev->ctx, map->retained_id) ?: err;
+}
+
 static int map_kernel(struct peerdma_mapping *map)
 {
 	struct peerdma *ctx = map->dev->ctx;
@@ -88,8 +116,8 @@ static int map_kernel(struct peerdma_mapping *map)
 		.size = sizeof(cmd),
 		.flags = map->flags,
 		.device_id = map->dev->id,
-		.buffer_id = map->buf->id,
-		.offset = map->offset,
+		.buffer_id = map->retained_id ?: map->buf->id,
+		.offset = map->retained_id ? 0 : map->offset,
 		.length = map->length,
 	};
 	int err;
@@ -155,11 +183,11 @@ void pd_mapping_put(struct peerdma_mapping *map)
 	free(map);
 }
 
-int peerdma_mapping_create(struct peerdma_device *dev, struct peerdma_buffer *buf, size_t offset,
-			   size_t size, unsigned flags, struct peerdma_mapping **out)
+int pd_mapping_create(struct peerdma_device *dev, struct peerdma_buffer *buf, size_t offset,
+		      size_t size, unsigned flags, bool retain, struct peerdma_mapping **out)
 {
 	struct peerdma_mapping *map;
-	int err = dev && buf && out ? check_request(dev, buf, offset, size, flags) : pd_fail_null();
+	int err = check_request(dev, buf, offset, size, flags);
 
 	if (err)
 		return err;
@@ -184,9 +212,12 @@ int peerdma_mapping_create(struct peerdma_device *dev, struct peerdma_buffer *bu
 	list_init(&map->buffer_node);
 	list_init(&map->device_node);
 
-	err = dev->id ? map_kernel(map) : map_soft(map);
+	if (retain && dev->id)
+		retain_memory(map);
+	/* The second pin is of other memory if the buffer's was freed just now. */
+	err = pd_buffer_check(buf) ?: dev->id ? map_kernel(map) : map_soft(map);
 	if (err) {
-		pd_destroy(dev->ctx, map->id);
+		destroy(map);
 		pd_mapping_put(map);
 		return err;
 	}
@@ -200,6 +231,13 @@ int peerdma_mapping_create(struct peerdma_device *dev, struct peerdma_buffer *bu
 	pthread_mutex_unlock(&dev->ctx->lock);
 	*out = map;
 	return 0;
+}
+
+int peerdma_mapping_create(struct peerdma_device *dev, struct peerdma_buffer *buf, size_t offset,
+			   size_t size, unsigned flags, struct peerdma_mapping **out)
+{
+	return dev && buf && out ? pd_mapping_create(dev, buf, offset, size, flags, false, out) :
+				   pd_fail_null();
 }
 
 size_t peerdma_mapping_segments(const struct peerdma_mapping *map,
@@ -246,7 +284,7 @@ int pd_mapping_revoke(struct peerdma_mapping *map, int error)
 		map->error = error;
 		if (map->soft_stream)
 			pd_soft_end(map->soft_stream, error);
-		err = pd_destroy(ctx, map->id);
+		err = destroy(map);
 	}
 	pthread_mutex_unlock(&map->lock);
 

@@ -8,6 +8,7 @@ libpeerdma = shared_library(
     'alloc.c', 'buffer.c', 'cache.c', 'context.c', 'cuda.c', 'device.c', 'error.c', 'event.c',
     'gpu.c', 'irq.c', 'mapping.c', 'pattern.c', 'register.c', 'ring.c', 'soft.c', 'stream.c',
     'sysfs.c', 'transfer.c', 'view.c', 'wait.c',
+    'feed.c', 'playback.c',
     'cuda-free.c', 'cuda-stream.c',
   ),
   copy_sources,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * The path that every frame takes: both sides of the control block of <peerdma/uapi.h>.
+ * The path that every frame takes: the program's side of the control block of <peerdma/uapi.h>,
+ * and the waits of both sides.
  *
  * The program side takes no lock. A side that finds nothing counts itself as a sleeper before it
  * polls, and a device side in this process wakes it only then.
@@ -14,15 +15,10 @@
 #define IDLE_NAP_NS 100000000U
 
 /* The kernel's descriptor takes the same write as an eventfd. */
-static void wake(struct pd_side *side)
+void pd_ring_wake(struct pd_side *side)
 {
 	if (side->sleepers)
 		eventfd_write(side->fd, 1);
-}
-
-void pd_ring_wake_device(struct peerdma_stream *stream)
-{
-	wake(&stream->device);
 }
 
 static void set_turn(struct peerdma_stream *stream, uint32_t number, uint32_t slot, uint64_t length)
@@ -50,14 +46,6 @@ void pd_ring_fill(struct peerdma_stream *stream)
 	stream->control->done_head = pd_stream_is_playback(stream) ? slots : 0;
 	stream->control->gate = stream->control->done_head;
 	stream->queued_head = pd_stream_is_playback(stream) ? 0 : slots;
-}
-
-/* Put back the slots that the device side took and did not complete. */
-void pd_ring_rewind(struct peerdma_stream *stream)
-{
-	pthread_mutex_lock(&stream->device_lock);
-	PD_STORE(stream->control->queued_tail, stream->completed);
-	pthread_mutex_unlock(&stream->device_lock);
 }
 
 /*
@@ -94,19 +82,6 @@ void pd_ring_rebuild(struct peerdma_stream *stream)
 		PD_STORE(stream->control->done_tail, done);
 }
 
-/* What the kernel does for other streams when they start (0) or end. */
-void pd_ring_set_error(struct peerdma_stream *stream, int error)
-{
-	struct peerdma_control *control = stream->control;
-
-	pthread_mutex_lock(&stream->device_lock);
-	PD_STORE(control->error, (uint32_t)-error);
-	PD_STORE(control->gate, control->done_head + (error ? PEERDMA_GATE_OPEN : 0));
-	pthread_mutex_unlock(&stream->device_lock);
-	wake(&stream->program);
-	wake(&stream->device);
-}
-
 int pd_ring_fail_ended(const struct peerdma_stream *stream, int error)
 {
 	if (error == -ESTALE && pd_buffer_check(stream->map->buf))
@@ -125,7 +100,7 @@ static int try_acquire(struct peerdma_stream *stream, struct peerdma_frame **out
 	uint32_t tail = PD_LOAD(control->done_tail), slot;
 	const struct peerdma_record *record;
 	struct peerdma_frame *frame;
-	int error = pd_ring_error(stream);
+	int error = pd_stream_error(stream);
 
 	/* After any other end, the frames that are done are still good. */
 	if (error == -ESTALE)
@@ -152,42 +127,11 @@ static int try_acquire(struct peerdma_stream *stream, struct peerdma_frame **out
 	return 0;
 }
 
-static int try_take(struct peerdma_stream *stream, struct peerdma_frame **out)
-{
-	struct peerdma_frame *frame = NULL;
-	uint32_t position, entry, slot;
-	int err = pd_ring_error(stream);
-
-	if (err)
-		return pd_ring_fail_ended(stream, err);
-
-	pthread_mutex_lock(&stream->device_lock);
-	position = stream->control->queued_tail;
-	entry = PD_LOAD(stream->queued[position & stream->mask]);
-	slot = PEERDMA_QUEUED_SLOT(entry);
-	if (PEERDMA_QUEUED_AT(entry, position) && slot < stream->config.slots) {
-		PD_STORE(stream->control->queued_tail, position + 1);
-		frame = &stream->device.frames[slot];
-	}
-	pthread_mutex_unlock(&stream->device_lock);
-	if (!frame)
-		return -EAGAIN;
-
-	frame->length = pd_stream_is_playback(stream) ? stream->records[slot].length :
-							stream->config.frame_size;
-	frame->lost = 0;
-	frame->flags = 0;
-	*out = frame;
-	return 0;
-}
-
-typedef int try_function(struct peerdma_stream *stream, struct peerdma_frame **out);
-
 /*
  * The kernel's descriptor is readable for as long as there is something to get. An eventfd has to
  * be emptied before a sleep, and whoever empties it may have taken another sleeper's wake-up.
  */
-static int try_again(struct peerdma_stream *stream, struct pd_side *side, try_function *try,
+static int try_again(struct peerdma_stream *stream, struct pd_side *side, pd_try_function *try,
 		     struct peerdma_frame **out)
 {
 	eventfd_t count;
@@ -229,8 +173,9 @@ static int sleep_on(struct peerdma_stream *stream, const struct pd_side *side, s
 	return pd_ring_nap(wait, side, *nap);
 }
 
-static int get_slowly(struct peerdma_stream *stream, struct pd_side *side, try_function *try,
-		      int timeout_ms, struct peerdma_frame **out)
+/* For a side whose @try has just found nothing. */
+int pd_ring_wait(struct peerdma_stream *stream, struct pd_side *side, pd_try_function *try,
+		 int timeout_ms, struct peerdma_frame **out)
 {
 	struct pd_wait wait = pd_wait_begin(timeout_ms);
 	uint64_t nap = 0;
@@ -266,13 +211,14 @@ int peerdma_stream_acquire(struct peerdma_stream *stream, int timeout_ms,
 		return pd_ring_fail_resident();
 
 	err = try_acquire(stream, out);
-	return err == -EAGAIN ? get_slowly(stream, &stream->program, try_acquire, timeout_ms, out) :
-				err;
+	return err == -EAGAIN ?
+		       pd_ring_wait(stream, &stream->program, try_acquire, timeout_ms, out) :
+		       err;
 }
 
 /* Returns the slot that a frame stands for, or the number of slots if it is none of this side's. */
-static uint32_t slot_of(const struct peerdma_stream *stream, const struct pd_side *side,
-			const struct peerdma_frame *frame)
+uint32_t pd_ring_slot_of(const struct peerdma_stream *stream, const struct pd_side *side,
+			 const struct peerdma_frame *frame)
 {
 	uintptr_t distance = (uintptr_t)frame - (uintptr_t)side->frames;
 
@@ -285,15 +231,21 @@ static uint32_t slot_of(const struct peerdma_stream *stream, const struct pd_sid
 int pd_ring_reserve(struct peerdma_stream *stream, const struct peerdma_frame *frame, bool for_gpu,
 		    uint32_t *position, uint32_t *slot)
 {
-	uint64_t length;
+	uint64_t length, granule = stream->control->granule;
 
-	*slot = slot_of(stream, &stream->program, frame);
+	*slot = pd_ring_slot_of(stream, &stream->program, frame);
 	if (*slot == stream->config.slots)
 		return pd_fail(-EINVAL, "queue the pointer that this stream gave, not a copy");
 	length = frame->length;
 	if (pd_stream_is_playback(stream) && (!length || length > stream->config.frame_size))
 		return pd_fail(-EINVAL, "a frame's length must be 1 to %llu",
 			       (unsigned long long)stream->config.frame_size);
+	if (granule && length % granule)
+		return pd_fail(-EINVAL,
+			       "%s cannot send %llu bytes in this stream; pad the frame to a "
+			       "multiple of %llu",
+			       stream->map->dev->info.name, (unsigned long long)length,
+			       (unsigned long long)granule);
 	if (!atomic_exchange(&stream->held[*slot], false))
 		return pd_fail(-EINVAL, "slot %u is queued already", *slot);
 
@@ -328,123 +280,33 @@ int peerdma_stream_queue(struct peerdma_stream *stream, struct peerdma_frame *fr
 		peerdma_barrier_to_device();
 	}
 	PD_STORE(stream->queued[position & stream->mask], PEERDMA_QUEUED(position, slot));
-	wake(&stream->device);
-	return pd_ring_error(stream) == -ESTALE ? pd_ring_fail_ended(stream, -ESTALE) : 0;
-}
-
-int pd_ring_take(struct peerdma_stream *stream, int timeout_ms, struct peerdma_frame **out)
-{
-	int err = try_take(stream, out);
-
-	return err == -EAGAIN ? get_slowly(stream, &stream->device, try_take, timeout_ms, out) :
-				err;
-}
-
-/* For a position that has been taken and not completed. */
-struct peerdma_frame *pd_ring_taken(struct peerdma_stream *stream, uint32_t position)
-{
-	uint32_t entry = PD_LOAD(stream->queued[position & stream->mask]);
-
-	return &stream->device.frames[PEERDMA_QUEUED_SLOT(entry) % stream->config.slots];
-}
-
-static void publish(struct peerdma_stream *stream, uint32_t slot, const struct peerdma_frame *frame)
-{
-	struct peerdma_control *control = stream->control;
-	uint64_t frame_size = stream->config.frame_size;
-	uint32_t head = control->done_head + 1;
-
-	stream->sequence += frame->lost;
-	stream->position += frame->lost * frame_size;
-	stream->records[slot] = (struct peerdma_record){
-		.sequence = stream->sequence++,
-		.position = stream->position,
-		.length = frame->length,
-		.timestamp_ns = pd_now(),
-		.lost = frame->lost,
-		.flags = frame->flags | (frame->lost ? PEERDMA_FRAME_GAP : 0) |
-			 (frame->length < frame_size && !pd_stream_is_playback(stream) ?
-				  PEERDMA_FRAME_SHORT :
-				  0),
-		.ticket = head,
-	};
-	stream->position += frame->length;
-	stream->completed++;
-	__atomic_store_n(&control->lost, control->lost + frame->lost, __ATOMIC_RELAXED);
-	__atomic_store_n(&stream->done[(head - 1) & stream->mask], slot, __ATOMIC_RELAXED);
-	__atomic_store_n(&control->done_head, head, __ATOMIC_RELEASE);
-	PD_STORE(control->gate, head);
-
-	/* The kernel may have ended the stream just now, and opened the gate. */
-	if (pd_ring_error(stream))
-		PD_STORE(control->gate, head + PEERDMA_GATE_OPEN);
-}
-
-int pd_ring_complete(struct peerdma_stream *stream, struct peerdma_frame *frame)
-{
-	uint32_t slot = slot_of(stream, &stream->device, frame);
-	int err;
-
-	pthread_mutex_lock(&stream->device_lock);
-	err = pd_ring_error(stream);
-	if (err)
-		pd_ring_fail_ended(stream, err);
-	else if (stream->completed == stream->control->queued_tail ||
-		 slot != PEERDMA_QUEUED_SLOT(
-				 PD_LOAD(stream->queued[stream->completed & stream->mask])))
-		err = pd_fail(-EINVAL, "complete each taken slot once, in the order of taking");
-	else if (frame->length > stream->config.frame_size)
-		err = pd_fail(-EINVAL, "a frame's length must not pass the frame size");
-	else
-		publish(stream, slot, frame);
-	pthread_mutex_unlock(&stream->device_lock);
-
-	if (!err)
-		wake(&stream->program);
-	return err;
-}
-
-static int check_driver(const struct peerdma_stream *stream)
-{
-	if (pd_context_is_inherited(stream->ctx))
-		return pd_context_check(stream->ctx);
-	if (!stream->in_process || stream->is_soft)
-		return pd_fail(-EOPNOTSUPP, "%s feeds its streams itself; use acquire and queue",
-			       stream->map->dev->info.name);
-	return 0;
-}
-
-/* A failure here means that the stream has ended, which the next call reports. */
-static void sync_slot(struct peerdma_stream *stream, uint32_t slot, unsigned flags)
-{
-	if (slot < stream->config.slots &&
-	    !(stream->map->dev->info.capabilities & PEERDMA_CAN_SKIP_SYNC))
-		peerdma_mapping_sync(stream->map, slot * stream->config.stride,
-				     stream->config.frame_size, flags);
-}
-
-int peerdma_stream_take(struct peerdma_stream *stream, int timeout_ms, struct peerdma_frame **out)
-{
-	int err = stream && out ? check_driver(stream) : pd_fail_null();
-
-	if (!err)
-		err = pd_ring_take(stream, timeout_ms, out);
-	if (!err)
-		sync_slot(stream, (*out)->slot, PEERDMA_SYNC_FOR_DEVICE);
-	return err;
-}
-
-int peerdma_stream_complete(struct peerdma_stream *stream, struct peerdma_frame *frame)
-{
-	int err = stream && frame ? check_driver(stream) : pd_fail_null();
-
-	if (err)
-		return err;
-	sync_slot(stream, slot_of(stream, &stream->device, frame), PEERDMA_SYNC_FOR_CPU);
-	return pd_ring_complete(stream, frame);
+	pd_ring_wake(&stream->device);
+	return pd_stream_error(stream) == -ESTALE ? pd_ring_fail_ended(stream, -ESTALE) : 0;
 }
 
 uint64_t peerdma_stream_lost(const struct peerdma_stream *stream)
 {
 	return stream && !pd_context_is_inherited(stream->ctx) ? PD_LOAD(stream->control->lost) : 0;
+}
+
+int peerdma_stream_get_stats(const struct peerdma_stream *stream,
+			     struct peerdma_stream_stats *stats)
+{
+	struct peerdma_stream_stats ours;
+
+	if (!stream || !stats)
+		return pd_fail_null();
+	if (pd_context_is_inherited(stream->ctx))
+		return pd_context_check(stream->ctx);
+
+	ours = (struct peerdma_stream_stats){
+		.flags = PD_LOAD(stream->control->flags),
+		.frames = PD_LOAD(stream->control->frames),
+		.bytes = PD_LOAD(stream->control->bytes),
+		.lost = PD_LOAD(stream->control->lost),
+		.lost_bytes = PD_LOAD(stream->control->lost_bytes),
+		.unfinished = PD_LOAD(stream->control->unfinished),
+		.starved = PD_LOAD(stream->control->starved),
+	};
+	return pd_copy_out(stats, &ours, sizeof(ours));
 }

@@ -6,13 +6,24 @@
  * it is due. That one never calls CUDA, where a copy can be stuck behind the very work that waits
  * for the frame; and peerdma_cuda_acquire() lets work wait only for a frame that is drawn.
  */
+#include <fcntl.h>
 #include <signal.h>
-#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "stream.h"
 
 /* Centuries, and far from overflow when added to the clock. */
 #define LONGEST_PERIOD_NS 4e18
+/* How soon a stream that has no slot counts the frames that it drops. */
+#define DROP_COUNT_MS 10
+#define COPY_STEP ((size_t)256 << 10)
+
+/* Where frames are drawn for memory that cannot be drawn into. */
+struct staging {
+	int fd;
+	void *data; /* NULL if there is no need */
+};
 
 static bool is_paced(const struct peerdma_stream *stream)
 {
@@ -46,7 +57,7 @@ static struct peerdma_frame *wait_until_due(struct peerdma_stream *stream)
 	while (!pd_ring_error(stream) && soft->drawn == stream->completed)
 		pthread_cond_wait(&soft->changed, &soft->lock);
 	if (!pd_ring_error(stream))
-		frame = pd_ring_taken(stream, stream->completed);
+		frame = pd_feed_taken(stream, stream->completed);
 	while (frame && !pd_ring_error(stream) && pd_now() < frame->timestamp_ns) {
 		const struct timespec due = pd_timespec(frame->timestamp_ns);
 
@@ -61,20 +72,41 @@ static void *pace(void *arg)
 	struct peerdma_stream *stream = arg;
 	struct peerdma_frame *frame;
 
-	while ((frame = wait_until_due(stream)) && !pd_ring_complete(stream, frame))
+	while ((frame = wait_until_due(stream)) && !pd_feed_complete(stream, frame))
 		;
 	return NULL;
 }
 
-/* Take the slot for the frame after the one due at *@due, and note in it when its own is. */
-static int take(struct peerdma_stream *stream, uint64_t *due, struct peerdma_frame **out)
+/* Sleep for a slot, and meanwhile count the frames that fall due as dropped. */
+static int drop_until_slot(struct peerdma_stream *stream, uint64_t *due, uint64_t *sequence,
+			   struct peerdma_frame **out)
 {
-	int err = pd_ring_take(stream, 0, out);
+	int err;
+
+	while ((err = pd_feed_take(stream, DROP_COUNT_MS, out)) == -ETIMEDOUT) {
+		uint64_t now = pd_now(), period = period_of(stream);
+		uint64_t missed = MIN(now > *due ? (now - *due) / period : 0, UINT32_MAX);
+
+		if (pd_feed_lose_if_idle(stream, (uint32_t)missed)) {
+			*due += missed * period;
+			*sequence += missed;
+		}
+	}
+	return err;
+}
+
+/* Take the slot for the frame after the one due at *@due, and note in it when its own is. */
+static int take(struct peerdma_stream *stream, uint64_t *due, uint64_t *sequence,
+		struct peerdma_frame **out)
+{
+	bool drops = is_paced(stream) && stream->config.flags & PEERDMA_STREAM_DROP;
+	int err = pd_feed_take(stream, 0, out);
 	bool starved = err == -EAGAIN;
 	uint64_t period, now;
 
 	if (starved)
-		err = pd_ring_take(stream, -1, out);
+		err = drops ? drop_until_slot(stream, due, sequence, out) :
+			      pd_feed_take(stream, -1, out);
 	/* Without a rate no frame is ever due, so none is dropped. */
 	if (err || !is_paced(stream))
 		return err;
@@ -82,7 +114,7 @@ static int take(struct peerdma_stream *stream, uint64_t *due, struct peerdma_fra
 	period = period_of(stream);
 	now = pd_now();
 	*due = next_due(stream, *due);
-	if (now > *due && starved && stream->config.flags & PEERDMA_STREAM_DROP) {
+	if (now > *due && starved && drops) {
 		(*out)->lost = (uint32_t)MIN((now - *due) / period + 1, UINT32_MAX);
 		*due += (*out)->lost * period;
 	} else if (now > *due + period) {
@@ -93,27 +125,44 @@ static int take(struct peerdma_stream *stream, uint64_t *due, struct peerdma_fra
 	return 0;
 }
 
-/* Memory that the CPU cannot address is filled through @staging. */
+/* The program may unmap its own memory at any time. A read() then fails where a store would crash.
+ */
+static int copy_to_program(struct peerdma_buffer *buf, const struct peerdma_frame *frame, int fd)
+{
+	for (size_t at = 0; at < frame->length; at += COPY_STEP) {
+		size_t size = MIN(frame->length - at, COPY_STEP);
+
+		if (peerdma_buffer_is_revoked(buf) ||
+		    pread(fd, (char *)frame->host_pointer + at, size, (off_t)at) != (ssize_t)size)
+			return -ESTALE;
+	}
+	return 0;
+}
+
 static int draw(struct peerdma_stream *stream, const struct peerdma_frame *frame, uint64_t sequence,
-		void *staging)
+		const struct staging *staging)
 {
 	struct peerdma_buffer *buf = stream->map->buf;
 	int err = pd_buffer_check(buf);
 
 	if (err)
 		return err;
-	peerdma_pattern_fill(staging ? staging : frame->host_pointer, frame->length, sequence);
-	return staging ? peerdma_buffer_write(buf, frame->offset, staging, frame->length) : 0;
+	peerdma_pattern_fill(staging->data ?: frame->host_pointer, frame->length, sequence);
+	if (!staging->data)
+		return 0;
+	return buf->host_pointer ?
+		       copy_to_program(buf, frame, staging->fd) :
+		       peerdma_buffer_write(buf, frame->offset, staging->data, frame->length);
 }
 
 /* The clock starts with a full ring, so that the first frames keep time however slow drawing is. */
-static int draw_ahead(struct peerdma_stream *stream, void *staging, uint64_t *sequence,
-		      uint64_t *due)
+static int draw_ahead(struct peerdma_stream *stream, const struct staging *staging,
+		      uint64_t *sequence, uint64_t *due)
 {
 	uint32_t end = stream->soft.drawn;
 	struct peerdma_frame *frame;
 
-	for (; !pd_ring_take(stream, 0, &frame); end++) {
+	for (; !pd_feed_take(stream, 0, &frame); end++) {
 		int err = draw(stream, frame, (*sequence)++, staging);
 
 		if (err)
@@ -123,14 +172,14 @@ static int draw_ahead(struct peerdma_stream *stream, void *staging, uint64_t *se
 	*due = pd_now();
 	for (uint32_t position = stream->soft.drawn; position != end; position++) {
 		*due = next_due(stream, *due);
-		pd_ring_taken(stream, position)->timestamp_ns = *due;
+		pd_feed_taken(stream, position)->timestamp_ns = *due;
 	}
 	stream->soft.drawn = end;
 	wake_pacer(&stream->soft);
 	return 0;
 }
 
-static int draw_frames(struct peerdma_stream *stream, void *staging)
+static int draw_frames(struct peerdma_stream *stream, const struct staging *staging)
 {
 	uint64_t sequence = stream->sequence, due = 0;
 	int err = is_paced(stream) ? draw_ahead(stream, staging, &sequence, &due) : 0;
@@ -140,7 +189,7 @@ static int draw_frames(struct peerdma_stream *stream, void *staging)
 	for (;; sequence++) {
 		struct peerdma_frame *frame;
 
-		err = take(stream, &due, &frame);
+		err = take(stream, &due, &sequence, &frame);
 		if (err)
 			return err;
 		sequence += frame->lost;
@@ -151,29 +200,47 @@ static int draw_frames(struct peerdma_stream *stream, void *staging)
 		stream->soft.drawn++;
 		if (is_paced(stream))
 			wake_pacer(&stream->soft);
-		else if ((err = pd_ring_complete(stream, frame)))
+		else if ((err = pd_feed_complete(stream, frame)))
 			return err;
 	}
+}
+
+static int draw_through_staging(struct peerdma_stream *stream)
+{
+	struct staging staging = { memfd_create("peerdma-soft", MFD_CLOEXEC), MAP_FAILED };
+	size_t size = stream->config.frame_size;
+	int err = -ENOMEM;
+
+	if (staging.fd < 0)
+		return -errno;
+	if (!posix_fallocate(staging.fd, 0, (off_t)size))
+		staging.data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, staging.fd, 0);
+	if (staging.data != MAP_FAILED) {
+		err = draw_frames(stream, &staging);
+		munmap(staging.data, size);
+	}
+	close(staging.fd);
+	return err;
 }
 
 static void *run(void *arg)
 {
 	struct peerdma_stream *stream = arg;
-	bool direct = stream->map->buf->host_pointer;
-	void *staging = direct ? NULL : malloc(stream->config.frame_size);
+	const struct peerdma_buffer *buf = stream->map->buf;
 	pthread_t pacer;
 	bool pacing = is_paced(stream) && !pthread_create(&pacer, NULL, pace, stream);
 	int err = -ENOMEM;
 
-	if ((direct || staging) && pacing == is_paced(stream))
-		err = draw_frames(stream, staging);
+	if (pacing == is_paced(stream))
+		err = buf->host_pointer && buf->owned != PD_OWNS_NOTHING ?
+			      draw_frames(stream, &(struct staging){ -1, NULL }) :
+			      draw_through_staging(stream);
 	if (!pd_ring_error(stream))
-		pd_ring_set_error(stream, err == -ESTALE ? err : -EIO);
+		pd_feed_set_error(stream, err == -ESTALE ? err : -EIO);
 	if (pacing) {
 		wake_pacer(&stream->soft);
 		pthread_join(pacer, NULL);
 	}
-	free(staging);
 	return NULL;
 }
 
@@ -192,7 +259,7 @@ int pd_soft_start(struct peerdma_stream *stream)
 	if (stream->soft.running)
 		return 0;
 	stream->soft.drawn = stream->completed;
-	pd_ring_set_error(stream, 0);
+	pd_feed_set_error(stream, 0);
 
 	/* Signals are for the program's own threads. */
 	sigfillset(&all);
@@ -202,7 +269,7 @@ int pd_soft_start(struct peerdma_stream *stream)
 
 	stream->soft.running = !err;
 	if (err)
-		pd_ring_set_error(stream, -EPIPE);
+		pd_feed_set_error(stream, -EPIPE);
 	return err;
 }
 
@@ -210,6 +277,6 @@ int pd_soft_start(struct peerdma_stream *stream)
 void pd_soft_end(struct peerdma_stream *stream, int error)
 {
 	/* Stopping must not make the frames of revoked memory look good again. */
-	pd_ring_set_error(stream, pd_ring_error(stream) == -ESTALE ? -ESTALE : error);
+	pd_feed_set_error(stream, pd_ring_error(stream) == -ESTALE ? -ESTALE : error);
 	pd_soft_join(stream);
 }

@@ -8,7 +8,9 @@
 
 #include "stream.h"
 
-#define KERNEL_FLAGS (PEERDMA_STREAM_PLAYBACK | PEERDMA_STREAM_DROP | PEERDMA_STREAM_CONTINUOUS)
+#define KERNEL_FLAGS                                                                 \
+	(PEERDMA_STREAM_PLAYBACK | PEERDMA_STREAM_DROP | PEERDMA_STREAM_CONTINUOUS | \
+	 PEERDMA_STREAM_PACKETS)
 
 /* Among the count of sleepers: the program has the descriptor. */
 #define POLLED (1U << 31)
@@ -31,6 +33,12 @@ static int read_config(struct peerdma_stream_config *c, const struct peerdma_dev
 		return pd_fail(-EOPNOTSUPP, "the stream flags %#x are not all known", c->flags);
 	if (c->flags & PEERDMA_STREAM_PLAYBACK && c->flags & PEERDMA_STREAM_DROP)
 		return pd_fail(-EINVAL, "only a capture stream can drop frames");
+	if (c->flags & PEERDMA_STREAM_PLAYBACK && c->limit)
+		return pd_fail(-EINVAL, "only a capture stream takes a limit; drain a playback");
+	if (c->flags & PEERDMA_STREAM_PACKETS &&
+	    c->flags & (PEERDMA_STREAM_DROP | PEERDMA_STREAM_CONTINUOUS))
+		return pd_fail(-EINVAL, "a stream of packets is not continuous and drops none; "
+					"choose one of the three");
 	if (c->frame_size > PEERDMA_MAX_FRAME_SIZE || c->slots > PEERDMA_MAX_SLOTS ||
 	    c->stride > PEERDMA_MAX_BUFFER_SIZE || c->offset > PEERDMA_MAX_BUFFER_SIZE)
 		return pd_fail(-E2BIG,
@@ -38,6 +46,9 @@ static int read_config(struct peerdma_stream_config *c, const struct peerdma_dev
 			       "%llu GiB",
 			       PEERDMA_MAX_SLOTS, PEERDMA_MAX_FRAME_SIZE >> 30,
 			       PEERDMA_MAX_BUFFER_SIZE >> 30);
+	/* An engine fills whole words, and the end of a slot must not cut a packet. */
+	if (c->flags & PEERDMA_STREAM_PACKETS && !(c->flags & PEERDMA_STREAM_PLAYBACK))
+		c->frame_size = ROUND_UP(c->frame_size, SLOT_ALIGN);
 	if (!c->frame_size || (c->stride && c->stride < c->frame_size))
 		return pd_fail(-EINVAL,
 			       "a stream needs a frame_size, and a stride that is no less");
@@ -180,6 +191,7 @@ static int connect_kernel(struct peerdma_stream *stream)
 		.stride = c->stride,
 		.control = (uintptr_t)stream->control,
 		.slots = c->slots,
+		.limit = c->limit,
 	};
 	int err = pd_ioctl(stream->ctx, PEERDMA_IOC_STREAM, &cmd);
 
@@ -240,11 +252,11 @@ int peerdma_stream_create(struct peerdma_device *dev, struct peerdma_buffer *buf
 	if (!err)
 		err = fit_slots(&c, buf);
 	if (!err)
-		err = peerdma_mapping_create(dev, buf, c.offset, c.slots * c.stride,
-					     c.flags & PEERDMA_STREAM_PLAYBACK ?
-						     PEERDMA_MAP_DEVICE_READS :
-						     PEERDMA_MAP_DEVICE_WRITES,
-					     &map);
+		err = pd_mapping_create(dev, buf, c.offset, c.slots * c.stride,
+					c.flags & PEERDMA_STREAM_PLAYBACK ?
+						PEERDMA_MAP_DEVICE_READS :
+						PEERDMA_MAP_DEVICE_WRITES,
+					dev->info.capabilities & PEERDMA_CAN_STREAM, &map);
 	if (err)
 		return err;
 
@@ -263,6 +275,7 @@ int peerdma_stream_create(struct peerdma_device *dev, struct peerdma_buffer *buf
 		.program = { .fd = -1, .events = POLLIN },
 		.device = { .fd = -1 },
 		.device_lock = PTHREAD_MUTEX_INITIALIZER,
+		.quota = c.limit ?: UINT64_MAX,
 		.cuda = { .lock = PTHREAD_MUTEX_INITIALIZER },
 		.soft = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER },
 	};
@@ -302,21 +315,32 @@ int peerdma_stream_release(struct peerdma_stream *stream)
 	return stream && !pd_context_is_inherited(stream->ctx) ? destroy(stream) : 0;
 }
 
+/* A device side in this process delivers its last frame and ends the stream under its lock. */
+static bool has_ended(struct peerdma_stream *stream)
+{
+	bool ended;
+
+	pthread_mutex_lock(&stream->device_lock);
+	ended = pd_ring_error(stream);
+	pthread_mutex_unlock(&stream->device_lock);
+	return ended;
+}
+
 /* Clear up after the run that has ended. */
 static int prepare_restart(struct peerdma_stream *stream)
 {
 	if (stream->is_soft)
 		pd_soft_join(stream);
 	if (stream->in_process)
-		pd_ring_rewind(stream);
+		pd_feed_rewind(stream);
 	return pd_cuda_settle(stream);
 }
 
 static int start_locked(struct peerdma_stream *stream)
 {
-	int err = stream->map->error;
+	int err = stream->map->error ?: pd_stream_error(stream) == -ESTALE ? -ESTALE : 0;
 
-	if (!err && pd_ring_error(stream)) {
+	if (!err && has_ended(stream)) {
 		err = prepare_restart(stream);
 		if (err)
 			return err;
@@ -325,6 +349,8 @@ static int start_locked(struct peerdma_stream *stream)
 		err = stream->is_soft ?
 			      pd_soft_start(stream) :
 			      pd_ioctl_id(stream->ctx, PEERDMA_IOC_STREAM_START, stream->map->id);
+	if (err == -EIO)
+		return pd_fail_dead(stream->map->dev);
 	return err ? pd_fail_kernel(err, "start the stream") : 0;
 }
 
@@ -358,8 +384,8 @@ int peerdma_stream_stop(struct peerdma_stream *stream)
 	pthread_mutex_unlock(&stream->map->lock);
 
 	if (err == -ETIMEDOUT)
-		return pd_fail(err, "the engine is still busy, as when its source has stalled in "
-				    "mid-frame; try again, or release the stream");
+		return pd_fail(err, "the engine does not obey; try again, or release the stream, "
+				    "which resets the card once nobody else uses it");
 	return err && err != -ENOENT ? pd_fail_kernel(err, "stop the stream") : 0;
 }
 

@@ -70,6 +70,9 @@ struct peerdma_stream {
 	pthread_mutex_t device_lock; /* what follows, and the device's words of the control block */
 	uint32_t completed;	     /* a position in the queued ring, as is control->queued_tail */
 	uint64_t sequence, position;
+	uint64_t quota;			 /* frames until the limit */
+	uint32_t cancelled;		 /* so many of the oldest queued slots are not to be sent */
+	uint32_t lost_since, next_flags; /* for the next frame to complete */
 
 	struct pd_soft soft;
 };
@@ -102,23 +105,43 @@ static inline struct timespec pd_timespec(uint64_t ns)
 void pd_stream_put(struct peerdma_stream *stream);
 
 /* ring.c */
+typedef int pd_try_function(struct peerdma_stream *stream, struct peerdma_frame **out);
+
 void pd_ring_fill(struct peerdma_stream *stream);
-void pd_ring_rewind(struct peerdma_stream *stream);
 void pd_ring_rebuild(struct peerdma_stream *stream);
-void pd_ring_wake_device(struct peerdma_stream *stream);
+void pd_ring_wake(struct pd_side *side);
 int pd_ring_fail_ended(const struct peerdma_stream *stream, int error);
 int pd_ring_fail_resident(void);
 int pd_ring_nap(struct pd_wait *wait, const struct pd_side *side, uint64_t ns);
+int pd_ring_wait(struct peerdma_stream *stream, struct pd_side *side, pd_try_function *try,
+		 int timeout_ms, struct peerdma_frame **out);
+uint32_t pd_ring_slot_of(const struct peerdma_stream *stream, const struct pd_side *side,
+			 const struct peerdma_frame *frame);
 int pd_ring_reserve(struct peerdma_stream *stream, const struct peerdma_frame *frame, bool for_gpu,
 		    uint32_t *position, uint32_t *slot);
-struct peerdma_frame *pd_ring_taken(struct peerdma_stream *stream, uint32_t position);
-void pd_ring_set_error(struct peerdma_stream *stream, int error);
-int pd_ring_take(struct peerdma_stream *stream, int timeout_ms, struct peerdma_frame **out);
-int pd_ring_complete(struct peerdma_stream *stream, struct peerdma_frame *frame);
+
+/* feed.c */
+void pd_feed_rewind(struct peerdma_stream *stream);
+void pd_feed_set_error(struct peerdma_stream *stream, int error);
+int pd_feed_take(struct peerdma_stream *stream, int timeout_ms, struct peerdma_frame **out);
+struct peerdma_frame *pd_feed_taken(struct peerdma_stream *stream, uint32_t position);
+int pd_feed_complete(struct peerdma_stream *stream, struct peerdma_frame *frame);
+bool pd_feed_lose_if_idle(struct peerdma_stream *stream, uint32_t frames);
+int pd_feed_cancel(struct peerdma_stream *stream);
 
 static inline int pd_ring_error(const struct peerdma_stream *stream)
 {
 	return -(int)__atomic_load_n(&stream->control->error, __ATOMIC_SEQ_CST);
+}
+
+/* The kernel tells other streams when their memory goes, but knows nothing of the soft device's. */
+static inline int pd_stream_error(const struct peerdma_stream *stream)
+{
+	int error = pd_ring_error(stream);
+
+	if (stream->is_soft && error != -ENODEV && peerdma_buffer_is_revoked(stream->map->buf))
+		return -ESTALE;
+	return error;
 }
 
 /* Whether frames have been acquired for the GPU that have not come. */

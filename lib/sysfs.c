@@ -87,6 +87,8 @@ int peerdma_device_list(int (*visit)(const struct peerdma_device_info *info, voi
 		return pd_fail_null();
 
 	count = scandir(CLASS, &entries, is_device, versionsort);
+	if (count < 0 && errno != ENOENT)
+		return pd_fail_kernel(-errno, "list the devices in " CLASS);
 	for (int i = 0; i < count; i++) {
 		struct peerdma_device_info info;
 
@@ -124,10 +126,16 @@ static int match(const struct peerdma_device_info *info, void *arg)
 int pd_device_find(const char *name, struct peerdma_device_info *info)
 {
 	struct search search = { .name = name, .info = info };
+	int found;
 
-	pd_pci_address(name, search.address);
-	if (peerdma_device_list(match, &search))
+	if (!strcmp(name, soft_info.name)) {
+		*info = soft_info;
 		return 0;
+	}
+	pd_pci_address(name, search.address);
+	found = peerdma_device_list(match, &search);
+	if (found)
+		return MIN(found, 0);
 
 	if (*search.address && read_number(PD_PCI_DEVICES, search.address, "vendor") >= 0)
 		return pd_fail(-ENOENT,

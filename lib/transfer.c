@@ -49,8 +49,10 @@ int peerdma_mapping_sync(struct peerdma_mapping *map, size_t offset, size_t size
 }
 
 static int fail_transfer(int err, const struct peerdma_device_info *dev,
-			 const struct peerdma_transfer *t)
+			 const struct peerdma_transfer *t, unsigned long long done)
 {
+	unsigned long long address = t->device_address + done, length = t->length;
+
 	switch (-err) {
 	case EOPNOTSUPP:
 		return pd_fail(err,
@@ -67,11 +69,23 @@ static int fail_transfer(int err, const struct peerdma_device_info *dev,
 		return pd_fail(err,
 			       "%s needs addresses aligned to %u bytes, and lengths in whole units",
 			       dev->name, dev->alignment);
-	case EIO:
+	case ENXIO:
 		return pd_fail(err,
-			       "%s reported an error or was fenced; check that it has memory at "
-			       "%#llx",
-			       dev->name, (unsigned long long)t->device_address);
+			       "%s has no memory at %#llx or soon after; check its address map",
+			       dev->name, address);
+	case EREMOTEIO:
+		return pd_fail(err, "the logic of %s refused an access at %#llx or soon after",
+			       dev->name, address);
+	case EFAULT:
+		return pd_fail(err,
+			       "%s could not read the buffer; run peerdma doctor, and look for "
+			       "IOMMU faults in dmesg",
+			       dev->name);
+	case ETIMEDOUT:
+		return pd_fail(err,
+			       "%s had copied %llu of %llu bytes at the timeout; raise it, and "
+			       "allow for other transfers on channel %u",
+			       dev->name, done, length, t->channel);
 	default:
 		return pd_fail_kernel(err == -ENOENT ? -ESTALE : err, "finish the transfer");
 	}
@@ -110,7 +124,7 @@ int peerdma_mapping_transfer(struct peerdma_mapping *map, const struct peerdma_t
 	map->refs++;
 	err = map->id ? pd_ioctl(map->dev->ctx, PEERDMA_IOC_TRANSFER, &cmd) : -EOPNOTSUPP;
 	if (err)
-		err = fail_transfer(err, &map->dev->info, &t);
+		err = fail_transfer(err, &map->dev->info, &t, cmd.done);
 	pd_mapping_put(map);
 	return err;
 }

@@ -35,6 +35,10 @@ class FrameFlags(enum.IntFlag):
     """Data was lost just before it."""
     OVERRUN = 1 << 3
     """A free-running engine may overwrite it."""
+    STARVED = 1 << 4
+    """The engine had no slot before it, so a source that cannot wait may have lost data."""
+    PARTIAL = 1 << 5
+    """Its packet did not end in this slot."""
 
 
 class _Slot:

@@ -24,6 +24,7 @@ ALLOC_OR_HOST = 1 << 18
 STREAM_PLAYBACK = 1 << 0
 STREAM_DROP = 1 << 1
 STREAM_CONTINUOUS = 1 << 2
+STREAM_PACKETS = 1 << 3
 MEMORY_GPU = 1
 
 
@@ -60,6 +61,16 @@ class StreamConfig(ctypes.Structure):
         ("stride", u64),
         ("offset", u64),
         ("rate", c_double),
+        ("limit", u64),
+    )
+
+
+class StreamStats(ctypes.Structure):
+    _fields_ = (
+        ("size", u32),
+        ("flags", u32),
+        *((name, u64) for name in ("frames", "bytes", "lost", "lost_bytes", "unfinished")),
+        ("starved", u64),
     )
 
 
@@ -119,6 +130,7 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "stream_queue": (_P, _P),
     "stream_fd": (_P, _P),
     "stream_lost": (_P,),
+    "stream_get_stats": (_P, _P),
     "stream_release": (_P,),
     "cuda_queue_after_all": (_P, _P),
 }

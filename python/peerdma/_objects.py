@@ -159,13 +159,17 @@ class Device(Resource):
         rate: float = 0,
         drop: bool = False,
         continuous: bool = False,
+        packets: bool = False,
         playback: bool = False,
     ) -> Stream:
         """Divide a buffer into slots, by default as many as fit. The stream is not yet started."""
         layout = Layout.parse(shape, dtype)
+        if packets and not playback and layout.size % 64:
+            raise ValueError(f"packets need a shape of a multiple of 64 bytes, not {layout.size}")
         flags = (
             (_native.STREAM_DROP if drop else 0)
             | (_native.STREAM_CONTINUOUS if continuous else 0)
+            | (_native.STREAM_PACKETS if packets else 0)
             | (_native.STREAM_PLAYBACK if playback else 0)
         )
         channel = unsigned("channel", channel, 32)
@@ -210,6 +214,7 @@ def capture(
     rate: float = 0,
     drop: bool = False,
     continuous: bool = False,
+    packets: bool = False,
 ) -> Stream:
     """A started stream of frames of this shape, with a context, device and buffer of its own."""
     context = Context()
@@ -217,7 +222,14 @@ def capture(
         source = context.open(device)
         buffer = source.alloc(source.buffer_size(shape, dtype, slots), memory, gpu)
         stream = source.stream(
-            buffer, shape, dtype, channel=channel, rate=rate, drop=drop, continuous=continuous
+            buffer,
+            shape,
+            dtype,
+            channel=channel,
+            rate=rate,
+            drop=drop,
+            continuous=continuous,
+            packets=packets,
         )
         stream.start()
     except BaseException:

@@ -14,7 +14,7 @@ from ._errors import StreamEnded, Timeout
 from ._frame import Frame
 from ._handle import Handle, Resource
 from ._layout import Layout
-from ._native import check, lib
+from ._native import StreamStats, check, lib
 
 # A signal can go to another thread, or come just before the wait, so Ctrl-C is looked for anyway.
 _SLICE_SECONDS = 0.1
@@ -71,6 +71,14 @@ class Stream(Resource):
         """How many frames have been dropped."""
         with self._handle as stream:
             return int(lib.peerdma_stream_lost(stream))
+
+    @property
+    def starved(self) -> int:
+        """How often the engine had no slot."""
+        stats = StreamStats(ctypes.sizeof(StreamStats))
+        with self._handle as stream:
+            check(lib.peerdma_stream_get_stats(stream, ctypes.byref(stats)))
+        return int(stats.starved)
 
     def fileno(self) -> int:
         """For select and asyncio. When it is readable, call acquire(0) until Timeout."""
