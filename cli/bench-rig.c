@@ -35,7 +35,7 @@ enum bench_outcome bench_on_card(const struct bench_options *options, struct ben
 	enum bench_outcome outcome = BENCH_RAN;
 	int err;
 
-	if (!options->device && !peerdma_device_list(first_card, &card))
+	if (!options->device && peerdma_device_list(first_card, &card) <= 0)
 		return bench_end(report, BENCH_SKIPPED, "it needs a card; see peerdma list");
 
 	err = peerdma_open(&rig.ctx);

@@ -1,121 +1,187 @@
 // SPDX-License-Identifier: MIT
 /* peerdma capture */
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "session.h"
 
 struct capture {
 	struct session s;
-	const char *output, *picture, *format;
-	bool verify, drop;
+	const char *picture, *format;
+	bool verify, drop, packets;
 	double rate;
+	struct frame_file file;
 
-	int fd;
-	bool output_closed;
-	uint64_t corrupt, shorts, longs;
+	bool discarding; /* a frame could not be kept, so the rest are only counted */
+	uint64_t discarded, discarded_bytes;
+	uint64_t lost_before, lost_bytes_before; /* the first frame */
+	uint64_t shorts, longs;
+	bool misaligned;     /* a frame has followed a short one */
+	uint64_t open_bytes; /* of a packet that has not ended */
+	uint64_t unfinished; /* bytes that the card gave of a frame that it did not finish */
+
+	uint8_t *packet; /* its pieces so far, for --verify */
+	uint64_t corrupt;
+	uint64_t missing;     /* numbers of the pattern that the stream does not know to be lost */
 	uint64_t next_number; /* that the pattern should carry; 0 before the first frame */
 	char first_fault[96];
 };
 
-static bool output_is_stdout(const struct capture *c)
+static bool is_framed(const struct capture *c)
 {
-	return c->output && !strcmp(c->output, "-");
+	return !c->s.continuous && !c->packets;
 }
 
 /* The pattern's own numbers also show the frames that the card never sent. */
-static void verify(struct capture *c, const struct peerdma_frame *frame, const uint8_t *data)
+static void verify(struct capture *c, const uint8_t *data, size_t length, uint32_t lost)
 {
 	uint64_t number;
-	size_t good = peerdma_pattern_check(data, frame->length, &number);
-	bool repeated = frame->length >= sizeof(number) && number < c->next_number;
+	size_t good = peerdma_pattern_check(data, length, &number);
+	bool repeated = length >= sizeof(number) && number < c->next_number;
 
-	if (good < frame->length || repeated) {
+	if (good < length || repeated) {
 		if (!c->corrupt++)
 			snprintf(c->first_fault, sizeof(c->first_fault),
-				 repeated && good == frame->length ?
-					 "frame %" PRIu64 " is an old one" :
-					 "frame %" PRIu64 " is wrong at byte %zu",
+				 repeated && good == length ? "frame %" PRIu64 " is an old one" :
+							      "frame %" PRIu64
+							      " is wrong at byte %zu",
 				 c->s.frames, good);
-		c->next_number += c->next_number ? 1 + frame->lost : 0;
-	} else if (frame->length >= sizeof(number)) {
-		if (c->next_number && number - c->next_number > frame->lost)
-			c->s.dropped += number - c->next_number - frame->lost;
+		c->next_number += c->next_number ? 1 + lost : 0;
+	} else if (length >= sizeof(number)) {
+		if (c->next_number && number - c->next_number > lost)
+			c->missing += number - c->next_number - lost;
 		c->next_number = number + 1;
+	} else if (c->next_number) {
+		c->next_number += 1 + lost;
 	}
 }
 
-/* A frame is written whole, even after Ctrl-C. */
-static int write_frame(struct capture *c, const uint8_t *data, size_t size)
+/* A packet that spans slots is put together first. */
+static bool verify_slot(struct capture *c, const struct peerdma_frame *frame, const uint8_t *data)
 {
-	while (size) {
-		ssize_t done = write(c->fd, data, size);
+	size_t length = c->open_bytes + frame->length;
 
-		if (done < 0 && errno == EPIPE) {
-			c->output_closed = true;
-			break;
+	if (c->open_bytes || frame->flags & PEERDMA_FRAME_PARTIAL) {
+		uint8_t *grown =
+			length <= PEERDMA_MAX_FRAME_SIZE ? realloc(c->packet, length) : NULL;
+
+		if (!grown) {
+			session_fail(&c->s, "a packet is too long to verify; try --continuous");
+			return false;
 		}
-		if (done < 0 && errno != EINTR)
-			return complain("cannot write %s: %s", c->output, strerror(errno));
-		if (done > 0) {
-			data += done;
-			size -= (size_t)done;
-		}
+		memcpy(grown + c->open_bytes, data, frame->length);
+		data = c->packet = grown;
 	}
-	return 0;
+	if (!(frame->flags & PEERDMA_FRAME_PARTIAL))
+		verify(c, data, length, frame->lost);
+	return true;
 }
 
-static int use_frame(struct capture *c, const struct peerdma_frame *frame)
+static void save_picture(struct capture *c, const uint8_t *data)
+{
+	if (picture_save(c->picture, c->format, &c->s.frame_size, data))
+		session_fail(&c->s, "cannot write %s: %s", c->picture, strerror(errno));
+	c->picture = NULL;
+}
+
+/* Returns false if the frame could not be kept. */
+static bool use_payload(struct capture *c, const struct peerdma_frame *frame)
 {
 	bool wants_picture = c->picture && frame->length == c->s.frame_size.bytes;
 	const uint8_t *data = frame->host_pointer ? frame->host_pointer : c->s.staging;
 
-	c->s.dropped += frame->lost;
+	/* Nothing reads the payload unless the user has asked for it. */
+	if (!c->verify && !c->file.name && !wants_picture)
+		return true;
+	if (!frame->host_pointer &&
+	    peerdma_buffer_download(c->s.buf, frame->offset, c->s.staging, frame->length)) {
+		session_fail_of_library(&c->s);
+		return false;
+	}
+
+	if (c->verify && !verify_slot(c, frame, data))
+		return false;
+	if (wants_picture)
+		save_picture(c, data);
+	return !c->file.name || frame_file_write(&c->file, &c->s, data, frame->length);
+}
+
+static void use_frame(struct capture *c, const struct peerdma_frame *frame)
+{
+	bool ends = !(frame->flags & PEERDMA_FRAME_PARTIAL);
+
+	if (!c->s.frames && !c->open_bytes && !c->discarding) {
+		c->lost_before = frame->lost;
+		c->lost_bytes_before = frame->position;
+	}
+	/* The stop has cut this one, so it is no frame. */
+	if (!ends && is_framed(c)) {
+		c->unfinished += frame->length;
+		return;
+	}
+
+	if (c->discarding || !use_payload(c, frame)) {
+		c->discarding = true;
+		c->discarded += ends;
+		c->discarded_bytes += c->open_bytes + frame->length;
+		c->open_bytes = 0;
+		session_stop(&c->s);
+		return;
+	}
+
+	c->misaligned |= c->shorts && is_framed(c);
 	c->shorts += !!(frame->flags & PEERDMA_FRAME_SHORT);
 	c->longs += !!(frame->flags & PEERDMA_FRAME_LONG);
-
-	/* Nothing reads the payload unless the user has asked for it. */
-	if (!c->verify && !c->output && !wants_picture)
-		return 0;
-	if (!frame->host_pointer &&
-	    peerdma_buffer_download(c->s.buf, frame->offset, c->s.staging, frame->length))
-		return complain_of_library();
-
-	if (c->verify)
-		verify(c, frame, data);
-	if (wants_picture) {
-		if (picture_save(c->picture, c->format, &c->s.frame_size, data))
-			return complain("cannot write %s: %s", c->picture, strerror(errno));
-		c->picture = NULL;
+	c->open_bytes += frame->length;
+	if (ends) {
+		c->s.frames++;
+		c->s.bytes += c->open_bytes;
+		c->open_bytes = 0;
 	}
-	return c->output ? write_frame(c, data, frame->length) : 0;
 }
 
-static int capture_frames(struct capture *c)
+static void capture_frames(struct capture *c)
 {
-	struct session *s = &c->s;
 	struct peerdma_frame *frame;
-	int status = session_start(s);
 
-	while (!status && !c->output_closed && (!s->limit || s->frames < s->limit)) {
-		status = session_acquire(s, &frame);
-		if (!frame)
-			break;
-		status = use_frame(c, frame);
-		session_count(s, frame->length);
-		if (!status && peerdma_stream_queue(s->stream, frame))
-			status = complain_of_library();
+	if (!session_start(&c->s))
+		return;
+	while ((frame = session_acquire(&c->s))) {
+		use_frame(c, frame);
+		if (peerdma_stream_queue(c->s.stream, frame))
+			session_fail_of_library(&c->s);
 	}
-	return status;
 }
 
-static void report(const struct capture *c)
+/* A pipe keeps the first part of a frame whose rest never followed, and the report must too. */
+static void close_file(struct capture *c)
 {
-	FILE *file = output_is_stdout(c) ? stderr : stdout;
+	uint64_t stray;
+
+	frame_file_close(&c->file, &c->s, c->s.bytes);
+	stray = c->file.size - c->s.bytes;
+	c->s.bytes += stray;
+	if (c->discarding) {
+		c->discarded_bytes -= stray;
+	} else if (stray) {
+		c->open_bytes = 0;
+		session_fail(&c->s,
+			     "the output ends with %" PRIu64 " bytes of an unfinished packet",
+			     stray);
+	}
+}
+
+static uint64_t dropped(const struct capture *c)
+{
+	return c->s.stats.lost + c->missing + c->discarded;
+}
+
+static void report(const struct capture *c, FILE *file)
+{
+	uint64_t unfinished = c->unfinished + c->open_bytes + c->s.stats.unfinished;
 	struct json json = { file };
 
 	if (c->s.json) {
@@ -123,32 +189,74 @@ static void report(const struct capture *c)
 		session_report_json(&c->s, &json);
 		json_bool(&json, "verified", c->verify);
 		json_count(&json, "corrupt", c->corrupt);
-		json_count(&json, "dropped", c->s.dropped);
+		json_count(&json, "dropped", dropped(c));
 		json_count(&json, "short", c->shorts);
 		json_count(&json, "long", c->longs);
+		json_count(&json, "dropped_bytes", c->s.stats.lost_bytes + c->discarded_bytes);
+		json_count(&json, "unfinished_bytes", unfinished);
 		json_close(&json, '}');
-	} else {
-		session_report(&c->s, file, "Captured", "into");
-		if (c->verify)
-			fprintf(file, "Every byte checked: %" PRIu64 " corrupt, ", c->corrupt);
-		fprintf(file, "%" PRIu64 " dropped\n", c->s.dropped);
+		return;
 	}
-	fflush(file);
+
+	session_report(&c->s, file, "Captured", "into");
+	if (c->verify)
+		fprintf(file, "Every byte checked: %" PRIu64 " corrupt, ", c->corrupt);
+	fprintf(file, "%" PRIu64 " dropped, %" PRIu64 " times without a slot\n", dropped(c),
+		c->s.stats.starved);
+	if (unfinished)
+		fprintf(file, "%" PRIu64 " bytes of an unfinished frame were left out\n",
+			unfinished);
 }
 
-static int judge(const struct capture *c)
+static void judge_sizes(struct capture *c)
 {
-	if (c->shorts || c->longs)
-		complain("%" PRIu64 " frames were shorter than --frame-size and %" PRIu64
-			 " longer; "
-			 "check it, or try --continuous",
-			 c->shorts, c->longs);
-	if (c->picture)
-		return complain("no whole frame came, so %s was not written", c->picture);
+	if (!is_framed(c) || !(c->shorts || c->longs))
+		return;
+	complain("%" PRIu64 " frames were shorter than --frame-size and %" PRIu64
+		 " longer, which were cut; check it, or try --packets or --continuous",
+		 c->shorts, c->longs);
+	/* A short frame at the very end has lost nothing, and has moved nothing in the file. */
+	c->s.failed |= c->longs || c->misaligned || c->verify;
+}
+
+static void judge_losses(struct capture *c)
+{
+	struct session *s = &c->s;
+	uint64_t lost = s->stats.lost - c->lost_before + c->missing;
+
+	if (c->lost_bytes_before && !c->drop)
+		complain("the first %" PRIu64
+			 " bytes went to a slot of the channel's last user, or "
+			 "ended that user's frame; the capture begins after them",
+			 c->lost_bytes_before);
+	if (lost && !c->drop)
+		session_fail(s, "%" PRIu64 " frames are missing", lost);
+	if (s->stats.unfinished && !is_framed(c))
+		session_fail(s,
+			     "%s could not hand over its last %" PRIu64
+			     " bytes; stop its other captures first, or end the data with tlast",
+			     s->device, s->stats.unfinished);
+
+	/* The soft device either waits, or counts what it drops. */
+	if (s->stats.starved && *s->device_info.address)
+		complain("%s had no slot %" PRIu64 " times. A source that cannot wait lost data "
+			 "there, which is not counted; raise --slots, or read the frames faster%s",
+			 s->device, s->stats.starved,
+			 c->drop    ? "" :
+			 c->packets ? ", in contiguous memory" :
+				      ". --drop counts such frames");
+}
+
+static int judge(struct capture *c)
+{
+	judge_sizes(c);
+	judge_losses(c);
+	if (c->picture && !c->discarding)
+		session_fail(&c->s, "no whole frame came, so %s was not written", c->picture);
 	if (c->corrupt)
-		return complain("%" PRIu64 " frames differ from the test pattern: %s", c->corrupt,
-				c->first_fault);
-	return c->verify && (c->shorts || c->longs) ? EXIT_FAILURE : EXIT_SUCCESS;
+		session_fail(&c->s, "%" PRIu64 " frames differ from the test pattern: %s",
+			     c->corrupt, c->first_fault);
+	return session_judge(&c->s);
 }
 
 static void check_arguments(const struct command *command, const struct capture *c)
@@ -160,19 +268,9 @@ static void check_arguments(const struct command *command, const struct capture 
 		usage_error(command, "--picture %s: %s", c->picture, problem);
 	if (c->format && !c->picture)
 		usage_error(command, "--format goes with --picture; --output is always raw");
-}
-
-static void open_output(const struct command *command, struct capture *c)
-{
-	c->fd = output_is_stdout(c) ?
-			STDOUT_FILENO :
-			open(c->output, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-	if (c->fd < 0)
-		usage_error(command, "--output %s: %s", c->output, strerror(errno));
-	if (isatty(c->fd))
-		usage_error(command,
-			    "--output %s is a terminal; send the frames to a file or a pipe",
-			    c->output);
+	if (c->packets && (c->drop || c->s.continuous))
+		usage_error(command, "--packets keeps every packet, so it cannot go with %s",
+			    c->drop ? "--drop" : "--continuous");
 }
 
 int run_capture(const struct command *command, char **argv)
@@ -186,8 +284,10 @@ int run_capture(const struct command *command, char **argv)
 		  &c.verify },
 		{ "--drop", NULL, "drop frames when the ring is full; do not hold the card up",
 		  OPTION_FLAG, &c.drop },
+		{ "--packets", NULL, "frames vary in length, up to --frame-size or beyond",
+		  OPTION_FLAG, &c.packets },
 		{ "--output", "FILE", "write the raw frames; - is standard output", OPTION_TEXT,
-		  &c.output, .letter = 'o' },
+		  &c.file.name, .letter = 'o' },
 		{ "--picture", "FILE", "save the first frame as .png, .pgm or .ppm", OPTION_TEXT,
 		  &c.picture },
 		{ "--format", "grey8|grey16|yuyv|uyvy|rgb|bgr|rgba|bgra",
@@ -195,24 +295,30 @@ int run_capture(const struct command *command, char **argv)
 		{ "--rate", "N", "frames a second from the soft device", OPTION_REAL, &c.rate },
 		{ 0 },
 	};
-	int status, closing;
+	unsigned flags;
+	FILE *reader;
+	int status;
 
 	parse_options(command, options, argv);
 	check_arguments(command, &c);
-	status = session_open(&c.s, command, c.drop ? PEERDMA_STREAM_DROP : 0, c.rate);
+	flags = (c.drop ? PEERDMA_STREAM_DROP : 0) | (c.packets ? PEERDMA_STREAM_PACKETS : 0);
+	status = session_open(&c.s, command, flags, c.rate);
 	if (status) {
 		session_close(&c.s);
 		return status;
 	}
 
-	/* Only now, so that a mistake elsewhere does not cost the user an old file. */
-	if (c.output)
-		open_output(command, &c);
-	status = capture_frames(&c);
-	closing = session_close(&c.s);
-	if (c.output && !output_is_stdout(&c) && close(c.fd))
-		status = complain("cannot write %s: %s", c.output, strerror(errno));
+	if (c.file.name)
+		frame_file_open(&c.file, command);
+	reader = frame_file_is(&c.file, STDOUT_FILENO) || !strcmp(c.file.name ?: "", "-") ? stderr :
+											    stdout;
+	capture_frames(&c);
+	session_close(&c.s);
+	if (c.file.name)
+		close_file(&c);
+	free(c.packet);
 
-	report(&c);
-	return judge(&c) || status || closing ? EXIT_FAILURE : EXIT_SUCCESS;
+	status = judge(&c);
+	report(&c, reader);
+	return status;
 }

@@ -33,7 +33,7 @@ static bool card_find(const char *name, struct card *card)
 
 	*card = (struct card){ 0 };
 	card->on_pci = pci_find(name, &card->fn);
-	if (peerdma_device_list(match_device, &search) && !card->on_pci)
+	if (peerdma_device_list(match_device, &search) > 0 && !card->on_pci)
 		card->on_pci = pci_find(card->info.address, &card->fn);
 	return card->bound || card->on_pci;
 }

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* The peerdma command. It uses only the public library. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli.h"
 
@@ -55,9 +57,15 @@ static int run(char **argv)
 
 int main(int argc, char **argv)
 {
-	int status = argc ? run(argv) : EXIT_USAGE;
+	int status;
 
-	if (fflush(stdout) && !status)
+	/* A file must not get the number of a closed standard stream, and its text with it. */
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd ? O_RDONLY : O_WRONLY) < 0)
+			return EXIT_FAILURE;
+
+	status = argc ? run(argv) : EXIT_USAGE;
+	if ((fflush(stdout) || ferror(stdout)) && !status)
 		return complain("cannot write the output: %s", strerror(errno));
 	return status;
 }

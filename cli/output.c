@@ -13,15 +13,21 @@
 #define LAST_CHARACTER 0x10ffff
 
 /* Returns the exit status. */
+int vcomplain(const char *format, va_list args)
+{
+	fputs("peerdma: ", stderr);
+	vfprintf(stderr, format, args);
+	fputc('\n', stderr);
+	return EXIT_FAILURE;
+}
+
 int complain(const char *format, ...)
 {
 	va_list args;
 
-	fputs("peerdma: ", stderr);
 	va_start(args, format);
-	vfprintf(stderr, format, args);
+	vcomplain(format, args);
 	va_end(args);
-	fputc('\n', stderr);
 	return EXIT_FAILURE;
 }
 

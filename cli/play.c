@@ -2,11 +2,13 @@
 /* peerdma play */
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "cpu-clock.h"
+#include "session.h"
 
 struct play {
 	struct session s;
@@ -15,11 +17,11 @@ struct play {
 
 	int fd;
 	uint64_t queued;
-	uint64_t *in_flight; /* bytes, by slot */
+	bool at_end; /* there is nothing more to queue */
 };
 
 /* Fills *@length, which is short for the file's last frame and 0 after it. */
-static int read_frame(struct play *p, uint8_t *data, uint64_t *length)
+static bool read_frame(struct play *p, uint8_t *data, uint64_t *length)
 {
 	uint64_t size = *length;
 	bool rewound = false;
@@ -27,8 +29,10 @@ static int read_frame(struct play *p, uint8_t *data, uint64_t *length)
 	for (*length = 0; *length < size && !interrupted;) {
 		ssize_t got = read(p->fd, data + *length, size - *length);
 
-		if (got < 0 && errno != EINTR)
-			return complain("cannot read %s: %s", p->input, strerror(errno));
+		if (got < 0 && errno != EINTR) {
+			session_fail(&p->s, "cannot read %s: %s", p->input, strerror(errno));
+			return false;
+		}
 		if (got > 0)
 			*length += (uint64_t)got;
 		if (!got && (*length || !p->loop || rewound))
@@ -36,58 +40,99 @@ static int read_frame(struct play *p, uint8_t *data, uint64_t *length)
 		if (!got)
 			rewound = lseek(p->fd, 0, SEEK_SET) == 0;
 	}
-	if (interrupted)
-		*length = 0;
-	return 0;
+	return !interrupted;
 }
 
-/* Leaves frame->length 0 if there is nothing more to send. */
-static int fill(struct play *p, struct peerdma_frame *frame)
+/* Fill a slot and queue it. Returns false if no other is to follow. */
+static bool queue_frame(struct play *p, struct peerdma_frame *frame)
 {
-	uint8_t *data = frame->host_pointer ? frame->host_pointer : p->s.staging;
+	struct session *s = &p->s;
+	uint8_t *data = frame->host_pointer ? frame->host_pointer : s->staging;
 
-	if (p->s.limit && p->queued == p->s.limit)
-		frame->length = 0;
-	else if (!p->input)
+	if (!p->input)
 		peerdma_pattern_fill(data, frame->length, p->queued);
-	else if (read_frame(p, data, &frame->length))
-		return EXIT_FAILURE;
+	else if (!read_frame(p, data, &frame->length))
+		return false;
 
-	if (p->s.continuous && frame->length % 64)
-		return complain(
-			"%s does not end on a multiple of 64 bytes, which --continuous needs",
-			p->input);
-	if (!frame->host_pointer &&
-	    peerdma_buffer_write(p->s.buf, frame->offset, data, frame->length))
-		return complain_of_library();
-	return 0;
+	p->at_end = !frame->length;
+	if (p->at_end)
+		return false;
+	if ((!frame->host_pointer &&
+	     peerdma_buffer_write(s->buf, frame->offset, data, frame->length)) ||
+	    peerdma_stream_queue(s->stream, frame)) {
+		session_fail_of_library(s);
+		return false;
+	}
+	p->at_end = ++p->queued == s->limit;
+	return !p->at_end;
 }
 
-/* A frame counts as played when its slot comes back. */
-static int play_frames(struct play *p)
+/* A frame counts as played when it has gone out. */
+static void count_played(struct session *s)
+{
+	struct peerdma_stream_stats stats = { .size = sizeof(stats) };
+
+	peerdma_stream_get_stats(s->stream, &stats);
+	s->frames = stats.frames;
+	s->bytes = stats.bytes + stats.unfinished;
+}
+
+static void drain(struct session *s)
+{
+	double since = nanoseconds();
+	uint64_t sent;
+	int err;
+
+	while ((err = peerdma_stream_drain(s->stream, WAIT_SLICE_MS, &sent)) == -ETIMEDOUT ||
+	       err == -EINTR) {
+		since = sent == s->bytes ? since : nanoseconds();
+		count_played(s);
+		if (!session_may_wait(s, since))
+			return;
+	}
+	if (err)
+		session_fail_of_library(s);
+}
+
+static void play_frames(struct play *p)
 {
 	struct session *s = &p->s;
 	struct peerdma_frame *frame;
-	int status = session_start(s);
 	bool more = true;
 
-	while (!status && (more || s->frames < p->queued)) {
-		status = session_acquire(s, &frame);
-		if (!frame)
-			break;
-		if (p->in_flight[frame->slot])
-			session_count(s, p->in_flight[frame->slot]);
+	/* A full ring keeps the first frames back to back. A pipe may be live, so it is not
+	 * awaited. */
+	if (!p->input || lseek(p->fd, 0, SEEK_CUR) >= 0)
+		while (more && !peerdma_stream_acquire(s->stream, 0, &frame))
+			more = queue_frame(p, frame);
+	if (!session_start(s))
+		return;
 
-		status = more ? fill(p, frame) : 0;
-		more = more && !status && frame->length;
-		if (!more)
-			continue;
-		p->in_flight[frame->slot] = frame->length;
-		p->queued++;
-		if (peerdma_stream_queue(s->stream, frame))
-			status = complain_of_library();
+	while (more && (frame = session_acquire(s)) && !s->stopped) {
+		count_played(s);
+		more = queue_frame(p, frame);
 	}
-	return status;
+	if (!s->stopped && !interrupted)
+		drain(s);
+
+	/* An engine that holds on to a piece is reported at the close. */
+	peerdma_stream_cancel(s->stream, NULL);
+	count_played(s);
+}
+
+static int judge(struct play *p)
+{
+	struct session *s = &p->s;
+
+	if (s->stats.starved)
+		complain("%s ran out of frames %" PRIu64
+			 " times. A sink that cannot wait had a gap "
+			 "there; raise --slots, or supply the frames faster",
+			 s->device, s->stats.starved);
+	if (p->input && !p->loop && !s->limit && !(p->at_end && s->frames == p->queued))
+		session_fail(s, "only the first %" PRIu64 " bytes of %s were played", s->bytes,
+			     p->input);
+	return session_judge(s);
 }
 
 static void open_input(const struct command *command, struct play *p)
@@ -108,8 +153,7 @@ static void open_input(const struct command *command, struct play *p)
 
 int run_play(const struct command *command, char **argv)
 {
-	static uint64_t in_flight[PEERDMA_MAX_SLOTS];
-	struct play p = { .in_flight = in_flight };
+	struct play p = { 0 };
 	struct json json = { stdout };
 	const struct argument options[] = {
 		{ "DEVICE", NULL, "a name from peerdma list, or a PCI address", OPTION_TEXT,
@@ -130,9 +174,9 @@ int run_play(const struct command *command, char **argv)
 		return status;
 	}
 
-	status = play_frames(&p);
-	if (session_close(&p.s))
-		status = EXIT_FAILURE;
+	play_frames(&p);
+	session_close(&p.s);
+	status = judge(&p);
 
 	if (p.s.json) {
 		json_open(&json, NULL, '{');

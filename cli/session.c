@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* A stream from set-up to report, with its progress line and Ctrl-C. */
+/* A stream from set-up to report, with its progress line. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -7,31 +7,13 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "cli.h"
 #include "cpu-clock.h"
+#include "session.h"
 
 #define DEFAULT_TIMEOUT 10
 #define PROGRESS_INTERVAL 0.2
-/* A signal just before a wait would otherwise go unseen until the timeout. */
-#define WAIT_SLICE_MS 200
 
-volatile sig_atomic_t interrupted;
 static bool on_terminal;
-
-static void on_signal(int number)
-{
-	interrupted = number;
-}
-
-/* The first signal ends the run in good order, and a second ends the process. */
-static void catch_signals(void)
-{
-	const struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESETHAND };
-
-	sigaction(SIGINT, &action, NULL);
-	sigaction(SIGTERM, &action, NULL);
-	signal(SIGPIPE, SIG_IGN);
-}
 
 /* About 1 MiB of small frames, and no more than 128 MiB of large ones where that is possible. */
 static uint32_t default_slots(uint64_t frame_size)
@@ -86,6 +68,7 @@ int session_open(struct session *s, const struct command *command, unsigned flag
 		.frame_size = s->frame_size.bytes,
 		.channel = (uint32_t)s->channel,
 		.rate = rate,
+		.limit = flags & PEERDMA_STREAM_PLAYBACK ? 0 : s->limit,
 	};
 	size_t size;
 	int err;
@@ -93,6 +76,7 @@ int session_open(struct session *s, const struct command *command, unsigned flag
 	if (!config.frame_size)
 		usage_error(command, "--frame-size is missing");
 	config.slots = s->slots ? (uint32_t)s->slots : default_slots(config.frame_size);
+	s->timeout = s->timeout > 0 ? s->timeout : DEFAULT_TIMEOUT;
 	on_terminal = isatty(STDERR_FILENO);
 	catch_signals();
 
@@ -115,34 +99,46 @@ int session_open(struct session *s, const struct command *command, unsigned flag
 	s->buffer_info.size = sizeof(s->buffer_info);
 	peerdma_buffer_get_info(s->buf, &s->buffer_info);
 	if (!s->buffer_info.host_pointer) {
-		s->staging = malloc(config.frame_size);
+		s->staging = malloc(size / config.slots);
 		if (!s->staging)
 			return complain("out of memory");
 	}
 	return 0;
 }
 
-int session_start(struct session *s)
+bool session_start(struct session *s)
 {
 	s->started = nanoseconds();
-	return peerdma_stream_start(s->stream) ? complain_of_library() : 0;
+	if (!peerdma_stream_start(s->stream))
+		return true;
+	session_fail_of_library(s);
+	return false;
 }
 
-static void show_progress(struct session *s)
+static void read_stats(struct session *s)
+{
+	s->stats.size = sizeof(s->stats);
+	peerdma_stream_get_stats(s->stream, &s->stats);
+}
+
+void session_show_progress(struct session *s)
 {
 	double seconds;
 	char rate[16];
 
-	if (!on_terminal)
+	if (!on_terminal || !s->started)
 		return;
 	seconds = (nanoseconds() - s->started) / 1e9;
 	if (seconds < s->shown + PROGRESS_INTERVAL)
 		return;
 
 	s->shown = seconds;
-	fprintf(stderr, "\r%" PRIu64 " frames  %.1f frames/s  %s/s  %" PRIu64 " lost\033[K",
+	read_stats(s);
+	fprintf(stderr,
+		"\r%" PRIu64 " frames  %.1f frames/s  %s/s  %" PRIu64 " lost  %" PRIu64
+		" starved\033[K",
 		s->frames, (double)s->frames / seconds,
-		human_size((double)s->bytes / seconds, rate), s->dropped);
+		human_size((double)s->bytes / seconds, rate), s->stats.lost, s->stats.starved);
 }
 
 static void clear_progress(struct session *s)
@@ -152,52 +148,98 @@ static void clear_progress(struct session *s)
 	s->shown = 0;
 }
 
-/* Returns 0 with *@frame NULL after Ctrl-C, or an exit status. */
-int session_acquire(struct session *s, struct peerdma_frame **frame)
+void session_fail(struct session *s, const char *format, ...)
 {
-	double timeout = s->timeout > 0 ? s->timeout : DEFAULT_TIMEOUT;
-	int64_t left = (int64_t)(timeout * 1000) + 1;
+	va_list args;
 
-	*frame = NULL;
-	while (!interrupted) {
-		int err = peerdma_stream_acquire(s->stream, (int)MIN(left, WAIT_SLICE_MS), frame);
-
-		if (!err)
-			break;
-		left -= err == -ETIMEDOUT ? WAIT_SLICE_MS : 0;
-		if ((err != -ETIMEDOUT && err != -EINTR) || left <= 0) {
-			clear_progress(s);
-			if (err != -ETIMEDOUT)
-				return complain_of_library();
-			return complain(
-				"%s moved no frame in %g s; check what is connected to channel "
-				"%" PRIu64 ", or raise --timeout",
-				s->device, timeout, s->channel);
-		}
-		show_progress(s);
-	}
-	return 0;
-}
-
-void session_count(struct session *s, uint64_t bytes)
-{
-	s->frames++;
-	s->bytes += bytes;
-	show_progress(s);
-}
-
-int session_close(struct session *s)
-{
-	int status;
-
-	s->ended = nanoseconds();
 	clear_progress(s);
-	status = peerdma_stream_release(s->stream) ? complain_of_library() : 0;
+	va_start(args, format);
+	vcomplain(format, args);
+	va_end(args);
+	s->failed = true;
+}
+
+/* One cause tends to fail several calls, so only the first is told. */
+void session_fail_of_library(struct session *s)
+{
+	if (!s->failed)
+		session_fail(s, "%s", peerdma_last_error());
+}
+
+void session_stop(struct session *s)
+{
+	if (!s->stopped && peerdma_stream_stop(s->stream))
+		session_fail_of_library(s);
+	s->stopped = true;
+}
+
+/* Whether to go on waiting for a card that has been silent @since then. */
+bool session_may_wait(struct session *s, double since)
+{
+	session_show_progress(s);
+	if (nanoseconds() - since < s->timeout * 1e9)
+		return !interrupted;
+
+	session_fail(s,
+		     "%s moved no frame in %g s; check what is connected to channel %" PRIu64
+		     ", or raise --timeout",
+		     s->device, s->timeout, s->channel);
+	return false;
+}
+
+/* Returns NULL once the stream has ended and nothing is left. Ctrl-C and the timeout stop it. */
+struct peerdma_frame *session_acquire(struct session *s)
+{
+	int slice = (int)MIN(s->timeout * 1000 + 1, WAIT_SLICE_MS);
+	double since = nanoseconds();
+	struct peerdma_frame *frame;
+	int err;
+
+	if (interrupted)
+		session_stop(s);
+	while ((err = peerdma_stream_acquire(s->stream, slice, &frame)) == -ETIMEDOUT ||
+	       err == -EINTR)
+		if (!session_may_wait(s, since))
+			session_stop(s);
+
+	if (err && err != -EPIPE)
+		session_fail_of_library(s);
+	session_show_progress(s);
+	return err ? NULL : frame;
+}
+
+void session_close(struct session *s)
+{
+	s->ended = nanoseconds();
+	if (s->stream) {
+		session_stop(s);
+		read_stats(s);
+	}
+	clear_progress(s);
+
+	/* The stop has shown whether the engine obeys. This one waits, which is healthy. */
+	if (peerdma_stream_release(s->stream))
+		complain("%s holds on to a slot until data moves on channel %" PRIu64
+			 ", so the ring stays pinned until then",
+			 s->device, s->channel);
 	peerdma_buffer_release(s->buf);
 	peerdma_device_close(s->dev);
 	peerdma_close(s->ctx);
 	free(s->staging);
-	return status;
+}
+
+/* Returns the exit status. */
+int session_judge(struct session *s)
+{
+	if (s->stats.flags & PEERDMA_STATS_POLLED)
+		complain(
+			"the interrupts of %s do not arrive, so it was polled; check the interrupt "
+			"settings of its core",
+			s->device);
+	if (s->frames < s->limit)
+		session_fail(s, "the run ended after %" PRIu64 " of %" PRIu64 " frames", s->frames,
+			     s->limit);
+	return s->failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static bool in_gpu_memory(const struct session *s)
@@ -233,4 +275,7 @@ void session_report_json(const struct session *s, struct json *json)
 	json_count(json, "bytes", s->bytes);
 	json_real(json, "seconds", (s->ended - s->started) / 1e9);
 	json_bool(json, "interrupted", interrupted);
+	json_bool(json, "whole", !s->failed);
+	json_bool(json, "polled", s->stats.flags & PEERDMA_STATS_POLLED);
+	json_count(json, "starved", s->stats.starved);
 }
