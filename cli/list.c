@@ -59,19 +59,21 @@ int run_list(const struct command *command, char **argv)
 		{ "--json", NULL, "report as JSON", OPTION_FLAG, &as_json },
 		{ 0 },
 	};
+	int err;
 
 	parse_options(command, options, argv);
 	if (as_json) {
 		json_open(&json, NULL, '{');
 		json_open(&json, "devices", '[');
-		peerdma_device_list(show_json, &json);
+		err = peerdma_device_list(show_json, &json);
 		json_close(&json, ']');
 		json_close(&json, '}');
-		return EXIT_SUCCESS;
+		return err ? complain_of_library() : EXIT_SUCCESS;
 	}
 
 	printf(ROW, "NAME", "ADDRESS", "DRIVER", "KIND", "CAPTURE", "PLAYBACK", "IOMMU");
-	peerdma_device_list(show_row, &cards);
+	if (peerdma_device_list(show_row, &cards))
+		return complain_of_library();
 	if (!cards)
 		puts("\nNo card is bound. Load peerdma-xdma for an XDMA card, or see peerdma bind.");
 	return EXIT_SUCCESS;

@@ -100,8 +100,7 @@ static void play_frames(struct play *p)
 	struct peerdma_frame *frame;
 	bool more = true;
 
-	/* A full ring keeps the first frames back to back. A pipe may be live, so it is not
-	 * awaited. */
+	/* A full ring keeps the first frames back to back, but a live pipe may never fill one. */
 	if (!p->input || lseek(p->fd, 0, SEEK_CUR) >= 0)
 		while (more && !peerdma_stream_acquire(s->stream, 0, &frame))
 			more = queue_frame(p, frame);

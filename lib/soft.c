@@ -125,8 +125,7 @@ static int take(struct peerdma_stream *stream, uint64_t *due, uint64_t *sequence
 	return 0;
 }
 
-/* The program may unmap its own memory at any time. A read() then fails where a store would crash.
- */
+/* The program may unmap its memory at any time. A read() then fails where a store would crash. */
 static int copy_to_program(struct peerdma_buffer *buf, const struct peerdma_frame *frame, int fd)
 {
 	for (size_t at = 0; at < frame->length; at += COPY_STEP) {

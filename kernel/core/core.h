@@ -438,6 +438,7 @@ static inline bool pd_device_ready(struct peerdma_device *dev)
 /* stream.c; the first three under dev->lock */
 void pd_stream_refuse(struct peerdma_stream *stream);
 void pd_stream_end(struct peerdma_stream *stream, int error);
+void pd_stream_abandon(struct peerdma_stream *stream);
 void pd_stream_disconnect(struct peerdma_stream *stream);
 void pd_stream_unpin(struct peerdma_stream *stream);
 void pd_stream_free(struct peerdma_stream *stream);

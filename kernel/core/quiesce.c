@@ -51,7 +51,7 @@ static void refuse(struct peerdma_mapping *map, enum peerdma_reason reason, int 
 	spin_unlock_irq(&dev->gate);
 
 	if (map->stream)
-		pd_stream_refuse(map->stream);
+		pd_stream_abandon(map->stream);
 	/* The opener must not restart the engine behind the recipe's back. */
 	if (dev->desc.user_driven)
 		pd_handles_hide_bars(dev);

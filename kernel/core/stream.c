@@ -25,6 +25,17 @@ void pd_stream_disconnect(struct peerdma_stream *stream)
 	pd_heads_unmap(stream);
 }
 
+/*
+ * The stream's mapping is going. If the stream had stopped, its books are closed, so the driver
+ * must count what a waiting engine still moves against the channel's next stream.
+ */
+void pd_stream_abandon(struct peerdma_stream *stream)
+{
+	pd_stream_refuse(stream);
+	if (stream->engine == PD_ENGINE_WAITING && READ_ONCE(stream->error))
+		pd_stream_disconnect(stream);
+}
+
 static int stream_connect(struct peerdma_stream *stream)
 {
 	struct peerdma_device *dev = stream->map->dev;

@@ -144,7 +144,8 @@ static void advance(struct xdma_channel *ch, size_t size, bool eop)
 	if (engine->perf.control & XDMA_PERF_ARM)
 		engine->perf.beats += DIV_ROUND_UP(engine->moved + size, beat) -
 				      DIV_ROUND_UP(engine->moved, beat);
-	if (ch->settings.stall_after && !(ch->settings.stall_after -= size))
+	if (ch->settings.stall_after &&
+	    !(ch->settings.stall_after -= MIN(size, ch->settings.stall_after)))
 		ch->settings.flags |= XDMA_FLAG_PAUSE;
 	engine->active_time = card_now();
 	engine->moved += size;
@@ -291,7 +292,7 @@ static int64_t move(struct xdma_channel *ch, int64_t now, size_t limit)
 	size_t size = MIN(limit, ch->engine.current.length - ch->engine.moved);
 
 	if (ch->settings.stall_after)
-		size = MIN(size, ch->settings.stall_after);
+		size = MIN(size, ROUND_UP((size_t)ch->settings.stall_after, ch->xdma->config.datapath));
 	if (ch->xdma->stream)
 		return ch->c2h ? move_c2h_stream(ch, now, size) : move_h2c_stream(ch, now, size);
 	if (is_at_fifo(ch, &size))

@@ -44,8 +44,8 @@
 #define XDMA_USER_REG_READS 0x120     /* of the DMA BAR, apart from the MSI-X table */
 #define XDMA_USER_REG_WRITES 0x128
 #define XDMA_USER_RESETS 0x130
-#define XDMA_USER_LOGIC_READS 0x138 /* 32-bit reads of this BAR, apart from those of this counter \
-				     */
+/* 32-bit reads of this BAR, apart from those of this counter. */
+#define XDMA_USER_LOGIC_READS 0x138
 
 /* The channels: add one of these to each XDMA_CH_ offset. */
 
@@ -102,7 +102,7 @@
 
 /* Source: frames fall short of FRAME_SIZE by less than this, each by its own amount. */
 #define XDMA_CH_LENGTH_SPREAD 0x28
-/* If not 0, PAUSE is set after so many more bytes; counts down. */
+/* If not 0, PAUSE is set after the beat that has so many more bytes; counts down. */
 #define XDMA_CH_STALL_AFTER 0x2c
 /* Source: a stream writeback comes so long after its count and its interrupt. */
 #define XDMA_CH_LATE_WRITEBACK_US 0x30
