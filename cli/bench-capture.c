@@ -11,12 +11,19 @@
 #define DELAY_SLOTS 32
 #define UNWRITTEN 0xa55ac33c0ff09669
 
+/* The stop between two rounds may cut a frame, and neither piece says anything of its size. */
+static bool is_misfit(uint32_t flags)
+{
+	return flags & PEERDMA_FRAME_LONG ||
+	       (flags & PEERDMA_FRAME_SHORT && !(flags & (PEERDMA_FRAME_PARTIAL | PEERDMA_FRAME_GAP)));
+}
+
 static int acquire(struct bench_rig *rig, struct peerdma_stream *stream, int timeout_ms,
 		   struct peerdma_frame **frame)
 {
 	int err = peerdma_stream_acquire(stream, timeout_ms, frame);
 
-	if (err || !((*frame)->flags & (PEERDMA_FRAME_SHORT | PEERDMA_FRAME_LONG)))
+	if (err || !is_misfit((*frame)->flags))
 		return err;
 	bench_end(rig->report, BENCH_SKIPPED, "give the card's --frame-size");
 	return -EOPNOTSUPP;

@@ -35,6 +35,7 @@ struct trial {
 	uint8_t *data;	/* room for @size bytes */
 
 	uint64_t moved, unwritten;
+	bool polled;
 	bool known;	      /* we know what the data should be */
 	uint64_t first_wrong; /* counted in the bytes moved; UINT64_MAX for none */
 };
@@ -164,6 +165,7 @@ static int capture(struct trial *t)
 		.slots = FRAMES,
 		.channel = (uint32_t)t->d->channel,
 	};
+	struct peerdma_stream_stats stats = { .size = sizeof(stats) };
 	struct peerdma_stream *stream = NULL;
 	size_t size;
 	int err = peerdma_stream_buffer_size(t->dev, &config, &size);
@@ -176,7 +178,13 @@ static int capture(struct trial *t)
 		err = peerdma_stream_start(stream);
 	if (!err)
 		err = take_frames(t, stream);
-	return peerdma_stream_release(stream) && !err ? -EBUSY : err;
+	if (!err)
+		err = peerdma_stream_stop(stream) ?: peerdma_stream_get_stats(stream, &stats);
+	t->polled = stats.flags & PEERDMA_STATS_POLLED;
+
+	/* The engine has obeyed. If it keeps a slot until its source speaks, that is healthy. */
+	peerdma_stream_release(stream);
+	return err;
 }
 
 static void judge(const struct trial *t, bool was_round_trip)
@@ -208,6 +216,11 @@ static void judge(const struct trial *t, bool was_round_trip)
 			  "the card reported %" PRIu64 " bytes, and %" PRIu64
 			  " of them never reached %s memory; %s",
 			  t->moved, t->unwritten, t->memory, suspect);
+	else if (t->polled && (right || !t->known))
+		check_end(r, VERDICT_FAILED,
+			  "%s reached %s memory, but the card's interrupts do not arrive, so it was "
+			  "polled; check the interrupt settings of its core",
+			  size, t->memory);
 	else if (!t->known)
 		check_end(
 			r, VERDICT_UNKNOWN,

@@ -4,7 +4,9 @@
  *	peerdma bind 0000:03:00.0 && grabber 0000:03:00.0
  * One thread is the driver. The application's calls are the same as on an XDMA card.
  */
+#include <errno.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "example.h"
 
@@ -35,19 +37,30 @@ enum {
 static struct peerdma_device *dev;
 static struct peerdma_stream *stream;
 static void *bar;
+static struct peerdma_frame *table[BUFFERS];
+static uint32_t armed, done;
+
+static int complete_filled_slots(void)
+{
+	int err = 0;
+
+	for (uint32_t count = peerdma_read32(bar, FRAME_COUNT); !err && done != count; done++)
+		err = peerdma_stream_complete(stream, table[done % BUFFERS]);
+	return err;
+}
 
 /* Arms the card with each slot that is queued, and completes those that it has filled. */
 static void *drive(void *unused)
 {
-	struct peerdma_frame *table[BUFFERS] = { 0 }, *slot;
-	uint32_t armed = 0, done = 0;
+	struct peerdma_frame *slot;
+	int err;
 
 	peerdma_write32(bar, BUFFER_COUNT, BUFFERS);
 	peerdma_write32(bar, FRAME_SIZE, SIZE);
 	peerdma_write32(bar, CONTROL, RUN | IRQ_ON | HANDSHAKE);
 	for (;;) {
 		/* Sleep for a slot only when the card has none. */
-		while (!peerdma_stream_take(stream, armed == done ? -1 : 0, &slot)) {
+		while (!(err = peerdma_stream_take(stream, armed == done ? -1 : 0, &slot))) {
 			size_t entry = armed++ % BUFFERS;
 
 			table[entry] = slot;
@@ -55,14 +68,22 @@ static void *drive(void *unused)
 			peerdma_write32(bar, TABLE + 8 * entry + 4, slot->bus_address >> 32);
 			peerdma_write32(bar, ARM, entry);
 		}
-		if (armed == done || peerdma_device_irq_wait(dev, 0, 5000))
+		if (err == -EPIPE)
+			break;
+		if (err != -EAGAIN || peerdma_device_irq_wait(dev, 0, 5000))
 			return unused;
 
 		peerdma_write32(bar, IRQ_ACK, 1);
-		for (uint32_t count = peerdma_read32(bar, FRAME_COUNT); done != count; done++)
-			if (peerdma_stream_complete(stream, table[done % BUFFERS]))
-				return unused;
+		if (complete_filled_slots())
+			return unused;
 	}
+
+	/* The stream was stopped. The card finishes its frame, which still belongs to the program. */
+	peerdma_write32(bar, CONTROL, 0);
+	for (int tries = 0; tries < 1000 && peerdma_read32(bar, STATUS) & BUSY; tries++)
+		usleep(1000);
+	complete_filled_slots();
+	return unused;
 }
 
 int main(int argc, char **argv)

@@ -199,7 +199,7 @@ void check_frames(struct peerdma_stream *stream, struct peerdma_buffer *buf, uns
 
 		first = i ? first : sequence;
 		EQ(sequence, first + i);
-		EQ(frame->flags & ~(i ? 0 : PEERDMA_FRAME_GAP), 0);
+		EQ(faults_of(frame) & ~(i ? 0 : PEERDMA_FRAME_GAP), 0);
 		OK(peerdma_stream_queue(stream, frame));
 	}
 }

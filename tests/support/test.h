@@ -44,6 +44,9 @@
 		CHECK(strstr(peerdma_last_error(), words)); \
 	} while (0)
 
+/* A frame's flags, less the one that depends on how busy the host is. */
+#define faults_of(frame) ((frame)->flags & ~PEERDMA_FRAME_STARVED)
+
 /* For what follows from another thread's work. The limit only keeps a failure from hanging. */
 #define EVENTUALLY(condition)                                                    \
 	do {                                                                     \
