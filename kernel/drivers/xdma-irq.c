@@ -83,6 +83,12 @@ static irqreturn_t channel_interrupt(int irq, void *data)
 	return IRQ_HANDLED;
 }
 
+/* A card that reads all ones cannot be told to lower INTx, and Linux would turn the whole line off. */
+static bool mask_if_dead(struct xdma_card *card)
+{
+	return readl(irq_reg(card, 0)) == U32_MAX && pci_check_and_mask_intx(card->pdev);
+}
+
 /* The card may send a message only when the first request of a vector rises, so leave none up. */
 static irqreturn_t shared_interrupt(int irq, void *data)
 {
@@ -105,7 +111,7 @@ static irqreturn_t shared_interrupt(int irq, void *data)
 	}
 
 	if (!passes && !is_message)
-		return IRQ_NONE;
+		return IRQ_RETVAL(mask_if_dead(card));
 	if (!passes)
 		serve_pulse(card, vector->sources);
 	xdma_watch_heard(card, vector->sources);
@@ -156,6 +162,8 @@ void xdma_irq_route(struct xdma_card *card)
 	for (i = 0; i < XDMA_USER_IRQS; i += 4)
 		writel(words[(XDMA_USER_SHIFT + i) / 4], irq_reg(card, XDMA_USER_VECTORS + i));
 	writel(BIT(card->nr_channels) - 1, irq_reg(card, XDMA_CHANNEL_MASK));
+	if (card->nr_vectors && !pci_dev_msi_enabled(card->pdev))
+		pci_intx(card->pdev, 1);
 
 	spin_lock_irq(&card->lock);
 	card->user_unmasked = card->user_enabled;
