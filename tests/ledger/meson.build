@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: MIT
+guest_tests += executable(
+  'test-ledger',
+  ['books.c', 'capture.c', 'command.c', 'playback.c', 'scenario.c', 'source.c'],
+  dependencies: lab_support,
+  build_by_default: false,
+)
+
+# The machine that scenario.c expects; the script beside this file boots the same one by hand.
+ledger_cards = ['--append', 'iomem=relaxed']
+foreach card : ['write-flush=data', 'real', 'real,write-flush=off', 'write-flush=any,irq=intx,datapath=16']
+  ledger_cards += ['--card', card + ',c2h=2,frame-budget=0']
+endforeach
+
+boots += [
+  ['ledger', 'quick', ledger_cards, ['test-ledger']],
+  ['ledger-iommu-off', 'quick', ledger_cards + ['--iommu', 'off'], ['SEED=1000 test-ledger']],
+]
