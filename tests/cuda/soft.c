@@ -62,7 +62,7 @@ static void expect_frames(uint64_t first, unsigned count)
 		struct peerdma_frame *frame = next();
 
 		EQ(frame->sequence, sequence);
-		EQ(frame->flags, 0);
+		EQ(faults_of(frame), 0);
 		OK(peerdma_stream_queue(stream, frame));
 	}
 }
@@ -125,7 +125,7 @@ CASE(a_full_ring_drops_and_counts_on_request)
 	start(1000, PEERDMA_STREAM_DROP);
 	frame = starve(&last);
 	CHECK(frame->lost > 0);
-	EQ(frame->flags, PEERDMA_FRAME_GAP);
+	EQ(faults_of(frame), PEERDMA_FRAME_GAP);
 	EQ(frame->sequence, last + 1 + frame->lost);
 	EQ(peerdma_stream_lost(stream), frame->sequence - SLOTS);
 }

@@ -299,7 +299,7 @@ CASE(a_driver_feeds_a_stream_in_order)
 
 	frame = next_frame(stream);
 	CHECK(frame->length == 10 && frame->lost == 2 && frame->sequence == 2);
-	EQ(frame->flags, PEERDMA_FRAME_SHORT | PEERDMA_FRAME_GAP);
+	EQ(faults_of(frame), PEERDMA_FRAME_SHORT | PEERDMA_FRAME_GAP);
 
 	OK(peerdma_stream_stop(stream));
 	EQ(peerdma_stream_take(stream, WAIT_MS, &frame), -EPIPE);

@@ -144,7 +144,7 @@ CASE(a_continuous_stream_loses_no_byte)
 	for (size_t at = 0; at < 3 * block; at += slot) {
 		struct peerdma_frame *frame = next_frame(stream);
 
-		CHECK(frame->position == at && frame->length == slot && !frame->flags);
+		CHECK(frame->position == at && frame->length == slot && !faults_of(frame));
 		OK(peerdma_buffer_download(buf, frame->offset, all + at, slot));
 		OK(peerdma_stream_queue(stream, frame));
 	}
@@ -172,7 +172,7 @@ CASE(drops_are_counted_exactly)
 	}
 
 	frame = next_frame(stream);
-	CHECK(frame->lost >= 10 && frame->flags == PEERDMA_FRAME_GAP);
+	CHECK(frame->lost >= 10 && faults_of(frame) == PEERDMA_FRAME_GAP);
 	EQ(check_frame(buf, frame), first + frame->sequence);
 	EQ(frame->position, frame->sequence * 2 * FRAME);
 }
@@ -195,8 +195,8 @@ static void try_misfit(uint32_t length)
 
 		first = i ? first : number;
 		EQ(number, first + frame->sequence);
-		if (frame->flags & ~PEERDMA_FRAME_GAP) {
-			EQ(frame->flags, wanted);
+		if (faults_of(frame) & ~PEERDMA_FRAME_GAP) {
+			EQ(faults_of(frame), wanted);
 			EQ(frame->length, length < FRAME ? length : FRAME);
 			misfits++;
 		}
@@ -275,7 +275,7 @@ CASE(transfers_go_both_ways_on_each_channel)
 	/* The channel works again after an error of the card's, and after a timeout. */
 	t.channel = 0;
 	t.device_address = GIB;
-	FAILS(peerdma_mapping_transfer(map, &t, WAIT_MS), EIO, "memory at 0x40000000");
+	FAILS(peerdma_mapping_transfer(map, &t, WAIT_MS), ENXIO, "memory at 0x40000000");
 	t.device_address = 0;
 	card = card_logic(1);
 	peerdma_write32(card, XDMA_USER_CARD_HOSTILE, XDMA_CARD_FROZEN);

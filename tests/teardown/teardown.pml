@@ -28,6 +28,7 @@ bool page_mapped, view_revoked;
 
 byte state = LIVE, pins = 2;
 bool revoked, torn_down, detached, shared;
+bool waits;			/* a busy engine is healthy, and waits for its source */
 bool in_callback, called_back, work_queued, parked, forgotten;
 
 inline fence()
@@ -54,8 +55,8 @@ inline step(can_keep)
 		:: else -> told_to_stop = engine; busy = engine
 		fi;
 		if
-		:: busy && can_keep && shared -> state = QUARANTINED
-		:: busy && !(can_keep && shared) -> fence(); state = IDLE
+		:: busy && can_keep && (shared || waits) -> state = QUARANTINED
+		:: busy && !(can_keep && (shared || waits)) -> fence(); state = IDLE
 		:: !busy -> state = IDLE
 		fi;
 		busy = false
@@ -265,6 +266,7 @@ init
 	atomic {
 		if
 		:: shared = true
+		:: waits = true
 		:: skip
 		fi;
 		run rule(); run cuda_free(); run release(); run worker(); run unpark();
