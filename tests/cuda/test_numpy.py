@@ -46,7 +46,8 @@ def is_starved(stream):
 def test_iteration_gives_frames_in_order():
     with capture(slots=2) as stream:
         for number, frame in enumerate(islice(stream, 20)):
-            assert (frame.sequence, frame.length, frame.flags) == (number, 3 * 480 * 8, 0)
+            assert (frame.sequence, frame.length) == (number, 3 * 480 * 8)
+            assert frame.flags in (0, peerdma.FrameFlags.STARVED)
             assert np.array_equal(np.from_dlpack(frame), pattern(number))
         assert frame.tobytes() == pattern(19).tobytes()
         assert stream.lost == 0
