@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 #include <peerdma_cuda.h>
 
@@ -198,6 +199,31 @@ CASE(releasing_the_buffer_or_the_device_ends_the_stream)
 	start(NEVER, 0);
 	OK(peerdma_device_close(dev));
 	FAILS(peerdma_stream_acquire(stream, WAIT_MS, &frame), ENODEV, "closed");
+}
+
+CASE(unmapping_the_memory_ends_the_stream)
+{
+	const struct peerdma_stream_config config = { sizeof(config), .frame_size = MIB };
+
+	OK(peerdma_open(&ctx));
+	OK(peerdma_device_open(ctx, "soft", &dev));
+	for (unsigned round = 0; round < 10; round++) {
+		void *memory = mmap(NULL, 8 * MIB, PROT_READ | PROT_WRITE,
+				    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		struct peerdma_frame *frame;
+		int err;
+
+		OK(peerdma_buffer_register(ctx, memory, 8 * MIB, 0, &buf));
+		OK(peerdma_stream_create(dev, buf, &config, &stream));
+		OK(peerdma_stream_start(stream));
+		OK(peerdma_stream_acquire(stream, WAIT_MS, &frame));
+		OK(munmap(memory, 8 * MIB));
+		while (!(err = peerdma_stream_queue(stream, frame) ?:
+					 peerdma_stream_acquire(stream, WAIT_MS, &frame)))
+			;
+		EQ(err, -ESTALE);
+		OK(peerdma_buffer_release(buf));
+	}
 }
 
 CASE(the_cuda_calls_name_what_host_memory_lacks)

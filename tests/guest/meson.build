@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 programs = [
   'cache', 'gpu-memory', 'host-memory', 'jetson', 'kernel-api', 'nic', 'noncoherent', 'pci',
-  'small-bar', 'stream', 'views', 'xdma', 'xdma-layouts',
+  'real-card', 'small-bar', 'stream', 'transfers', 'views', 'xdma', 'xdma-layouts',
 ]
 foreach name : programs
   guest_tests += executable(
@@ -18,7 +18,7 @@ guest_tests += executable(
   build_by_default: false,
 )
 
-foreach script : ['test-bench', 'test-capture', 'test-examples', 'test-lockdown']
+foreach script : ['test-bench', 'test-capture', 'test-examples', 'test-lockdown', 'test-probe']
   configure_file(input: script, output: script, copy: true)
 endforeach
 
@@ -31,19 +31,30 @@ odd_cards = [
   '--card', 'user-bar=off,alignment=64',
   '--card', 'address-bits=32',
 ]
+real_cards = ['--card', 'real,c2h=2', '--card', 'c2h=1']
+bar_layouts = [
+  '--card', 'user-bar=off,bypass-bar=on,bypass-hangs=on,irq=msi',
+  '--card', 'bypass-bar=on,bypass-size=64K,bypass-hangs=on,irq=msi',
+  '--card', 'user-bar=off,dma-bar-size=1M',
+  '--card', 'user-bar=off,dma-bar-size=1M,irq=msi',
+  '--card', 'user-bar=off,dma-bar-size=1M,irq=msi,foreign=on',
+]
 debug = ['--kernel', 'debug']
 jetson = ['--gpu', 'jetson']
 arm64 = ['--arch', 'arm64']
 off = ['--iommu', 'off']
 
 memory = ['test-host-memory', 'test-gpu-memory', 'test-views', 'test-cache']
-streams = ['test-capture', 'test-stream', 'test-xdma']
+streams = ['test-capture', 'test-stream', 'test-xdma', 'test-transfers']
 devices = ['test-kernel-api', 'test-examples', 'test-nic', 'test-pci']
 on_jetson = ['test-jetson', 'test-host-memory', 'test-capture', 'test-kernel-api']
 
 boots += [
   ['memory', 'quick', cards + ['--gpu', 'discrete,count=2'], memory],
-  ['streams', 'quick', cards, ['FRAMES=1000 test-capture', 'test-stream', 'test-xdma']],
+  ['streams', 'quick', cards,
+   ['FRAMES=1000 test-capture', 'test-stream', 'test-xdma', 'test-transfers']],
+  ['real-card', 'quick', real_cards, ['test-real-card']],
+  ['bar-layouts', 'quick', bar_layouts, ['test-probe']],
   ['streams-lazy', 'quick', ['--iommu', 'lazy'], ['FRAMES=1000 test-capture', 'test-bench']],
   ['iommu-off', 'quick', off + cards + grabber + others,
    ['FRAMES=1000 test-capture'] + memory + devices + ['test-lockdown']],
@@ -54,6 +65,7 @@ boots += [
   ['sanitizer-memory', 'quick', debug + cards, memory],
   ['sanitizer-streams', 'quick', debug + cards + grabber + others, streams + devices],
   ['sanitizer-jetson', 'quick', debug + jetson + cards + grabber, on_jetson],
+  ['sanitizer-real-card', 'slow', debug + real_cards, ['test-real-card']],
   ['arm64-jetson', 'quick', arm64 + jetson + cards + grabber + ['--append', 'init_on_alloc=0'],
    on_jetson + ['CASES="readme_program grabber_with_no_kernel_code" test-examples', 'test-copy']],
   ['arm64-noncoherent', 'quick', arm64 + jetson + cards + ['--noncoherent'],

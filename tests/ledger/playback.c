@@ -188,15 +188,12 @@ static bool has_failed(struct playback *p)
 /* No byte goes out twice, although the card can no longer say what it has sent. */
 static void survive_dead_card(struct playback *p)
 {
-	struct peerdma_mapping *map;
-
 	kill_card();
 	EVENTUALLY(has_failed(p));
 	p->has_failed = true;
 
-	/* A new mapping resets the card, so its logic can be set up before the stream goes on. */
-	OK(peerdma_mapping_create(p->rig.dev, p->ring.buf, 0, 8, PEERDMA_MAP_DEVICE_READS, &map));
-	OK(peerdma_mapping_release(map));
+	/* This resets the card, so its logic can be set up before the stream goes on. */
+	OK(peerdma_device_start(p->rig.dev));
 	cut_at(p, (uint64_t)counter(XDMA_CH_BYTES), true);
 	connect_sink(p);
 	OK(peerdma_stream_start(p->ring.stream));
