@@ -364,8 +364,10 @@ void peerdma_stream_rewind(struct peerdma_stream *stream)
 
 	spin_lock_irqsave(&stream->lock, flags);
 	/* After a failure, pd_ring_reclaim() must still know which slots the engine had. */
-	if (stream->open)
+	if (stream->open) {
 		stream->taken = stream->completed;
+		WRITE_ONCE(stream->control->unfinished, stream->progress);
+	}
 	spin_unlock_irqrestore(&stream->lock, flags);
 }
 EXPORT_SYMBOL_GPL(peerdma_stream_rewind);

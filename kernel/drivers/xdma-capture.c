@@ -242,7 +242,8 @@ static void discard(struct xdma_capture *c, u32 length, bool eop)
 {
 	c->lost_frames += eop && !c->in_long_tail;
 	c->in_long_tail &= !eop;
-	c->lost_bytes += length;
+	c->lost_bytes += length - min(length, c->reported);
+	c->reported = 0;
 	c->skipped += length;
 }
 
@@ -315,6 +316,27 @@ void xdma_capture_settle(struct xdma_channel *ch)
 	report_loss(ch);
 }
 
+/* The engine is still busy after a stop. Bytes that are on their way to no slot are no progress. */
+void xdma_capture_progress(struct xdma_channel *ch)
+{
+	struct xdma_capture *c = &ch->capture;
+	u64 done = c->dropping ? 0 : ch->moved;
+
+	peerdma_stream_progress(ch->stream, done,
+				ch->moved - done + xdma_engine_underway(ch) + c->lost_bytes);
+}
+
+/* A stream is stopping, so it cannot wait for the end of a descriptor that leads to no slot of its. */
+void xdma_capture_count_orphan(struct xdma_channel *ch)
+{
+	struct xdma_capture *c = &ch->capture;
+	u32 underway = max(xdma_engine_underway(ch), c->reported);
+
+	c->lost_bytes += underway - c->reported;
+	c->reported = underway;
+	report_loss(ch);
+}
+
 /* The engine has failed, so the frame that it had begun is lost. */
 void xdma_capture_write_off(struct xdma_channel *ch)
 {
@@ -339,6 +361,7 @@ void xdma_capture_begin(struct xdma_channel *ch)
 	struct xdma_capture *c = &ch->capture;
 
 	report_loss(ch);
+	c->reported = 0;
 	c->fresh &= c->mid_packet && !has_flag(ch, PEERDMA_STREAM_CONTINUOUS);
 	if (c->mid_packet && is_framed(ch))
 		c->careful = max(c->careful, 1U);

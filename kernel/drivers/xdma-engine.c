@@ -290,7 +290,10 @@ u32 xdma_engine_underway(struct xdma_channel *ch)
 {
 	u64 bytes = (u64)(ch->seen_beats - ch->reaped_beats) * ch->card->beat;
 
-	return ch->reaped != ch->granted && bytes <= xdma_issued(ch, ch->reaped)->length ? bytes : 0;
+	/* A descriptor whose writeback is late may have ended within its last beat. */
+	if (ch->late_since || ch->reaped == ch->granted)
+		return 0;
+	return bytes <= xdma_issued(ch, ch->reaped)->length ? bytes : 0;
 }
 
 /* An engine that waits for its source holds a descriptor. One that fetches none is dead. */

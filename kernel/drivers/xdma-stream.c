@@ -250,6 +250,19 @@ static bool wants_flush(struct xdma_channel *ch, int answer, unsigned int quiet_
 	       ktime_ms_delta(ktime_get(), ch->stop_began) > (has_frames ? FRAME_PATIENCE_MS : quiet_ms);
 }
 
+static void begin_stop(struct xdma_channel *ch)
+{
+	ch->stop_began = ktime_get();
+	ch->started = false;
+	if (!ch->orphaned || ch->h2c)
+		return;
+
+	/* The stream's run has not begun, but it must account for the data since its start. */
+	xdma_engine_quiet_ms(ch);
+	xdma_stream_service(ch);
+	xdma_capture_count_orphan(ch);
+}
+
 /* The stop hook, for one channel. */
 int xdma_stream_stop(struct xdma_channel *ch, struct peerdma_mapping *map)
 {
@@ -259,8 +272,8 @@ int xdma_stream_stop(struct xdma_channel *ch, struct peerdma_mapping *map)
 	spin_lock_irq(&ch->lock);
 	if (ch->stream && peerdma_stream_mapping(ch->stream) == map) {
 		quiet_ms = DIV_ROUND_UP(xdma_params(ch)->stop_timeout_ms, 2);
-		ch->stop_began = ch->started ? ktime_get() : ch->stop_began;
-		ch->started = false;
+		if (ch->started)
+			begin_stop(ch);
 	}
 	if (ch->map == map)
 		answer = poll_stop(ch, quiet_ms);
@@ -276,10 +289,12 @@ int xdma_stream_stop(struct xdma_channel *ch, struct peerdma_mapping *map)
 	if (answer == PEERDMA_STOP_WAITING && holds_only_scratch(ch)) {
 		settle(ch);
 		orphan(ch);
+		xdma_capture_count_orphan(ch);
 		answer = 0;
+	} else if (answer > 0 && !ch->orphaned && ch->h2c) {
+		peerdma_stream_progress(ch->stream, ch->moved, xdma_engine_underway(ch));
 	} else if (answer > 0 && !ch->orphaned) {
-		peerdma_stream_progress(ch->stream, ch->moved,
-					xdma_engine_underway(ch) + ch->capture.lost_bytes);
+		xdma_capture_progress(ch);
 	}
 	spin_unlock_irq(&ch->lock);
 	return answer;

@@ -67,6 +67,7 @@ struct xdma_capture {
 	u32 lost_frames;		/* not yet reported */
 	u64 lost_bytes;
 
+	u32 reported;			/* bytes of an orphaned descriptor that count as lost already */
 	bool fresh;			/* no frame has ended since another user had the channel */
 	bool probing;			/* the head is armed, and has no slot yet */
 	bool has_head;			/* the oldest frame began in the head, and has a slot */
@@ -238,6 +239,8 @@ void xdma_capture_begin(struct xdma_channel *ch);
 bool xdma_capture_next_job(struct xdma_channel *ch);
 int xdma_capture_reap(struct xdma_channel *ch, int done);
 void xdma_capture_settle(struct xdma_channel *ch);
+void xdma_capture_progress(struct xdma_channel *ch);
+void xdma_capture_count_orphan(struct xdma_channel *ch);
 void xdma_capture_write_off(struct xdma_channel *ch);
 void xdma_capture_forget(struct xdma_channel *ch);
 

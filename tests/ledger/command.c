@@ -141,9 +141,13 @@ static void check_status(const struct run *run)
 		EQ(run->status, 1);
 }
 
-/* With --drop the file has whole frames in order, and the report counts those between them. */
+/*
+ * With --drop the file has whole frames in order. The report counts those between them, or says
+ * that a live source met an engine with no slot.
+ */
 static void check_dropping_file(const struct run *run, const char *data, size_t size, size_t frame)
 {
+	int64_t unseen = reported(run, "starved") ? counter(XDMA_CH_SKIPPED) : 0;
 	uint64_t first = 0, number = 0;
 
 	EQ(size % frame, 0);
@@ -154,7 +158,7 @@ static void check_dropping_file(const struct run *run, const char *data, size_t 
 		first = at ? first : number;
 		CHECK(!at || number > before);
 	}
-	CHECK(!size || (int64_t)(number - first + 1 - size / frame) <= reported(run, "dropped"));
+	CHECK(!size || (int64_t)(number - first + 1 - size / frame) <= reported(run, "dropped") + unseen);
 }
 
 static void check_capture_file(const struct run *run, const struct source *source, const char *name,
