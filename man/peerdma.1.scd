@@ -29,6 +29,9 @@ describes.
 
 0 on success, 1 after a failure, and 2 after a wrong argument.
 
+*peerdma capture* and *peerdma play* exit with 0 only for a whole result. A cut
+frame, a failed write or an unmet count fails the run.
+
 *peerdma doctor* exits with 1 if a check failed. With *--strict*, it does so
 after a warning or an unknown too.
 

@@ -16,10 +16,11 @@ Compile and link with the flags from *pkg-config --cflags --libs peerdma*.
 # DESCRIPTION
 
 peerdma lets a PCIe device DMA straight into and out of GPU memory, and lets the
-CPU map that memory. It has one rule: memory is never given back while a device
-or a CPU mapping can still reach it.
+CPU map that memory. It has two rules. Memory is never given back while a device
+or a CPU mapping can still reach it. Every byte is delivered once, or its loss is
+reported where it happened.
 
-A free that never reaches the kernel is invisible to that rule: one through a
+A free that never reaches the kernel is invisible to the first rule: one through a
 caching allocator, or a small *free*(3) or *cudaFree*(). Release such a buffer
 first. Other processes are safe even if you do not.
 
@@ -71,7 +72,7 @@ These mean the same in every call.
 	This GPU, driver or memory cannot do it, or a flag is unknown.
 
 *EREMOTEIO*
-	CUDA failed.
+	CUDA failed, or a card's logic refused a transfer.
 
 # FILES
 

@@ -57,7 +57,8 @@ boots += [
   ['bar-layouts', 'quick', bar_layouts, ['test-probe']],
   ['streams-lazy', 'quick', ['--iommu', 'lazy'], ['FRAMES=1000 test-capture', 'test-bench']],
   ['iommu-off', 'quick', off + cards + grabber + others,
-   ['FRAMES=1000 test-capture'] + memory + devices + ['test-lockdown']],
+   ['FRAMES=1000 test-capture', 'test-xdma a_frame_with_more_descriptors_than_credits'] +
+   memory + devices + ['test-lockdown']],
   ['devices', 'quick', cards + grabber + others, devices],
   ['odd-cards', 'quick', odd_cards + ['--gpu', 'discrete,bar1_mib=256'],
    ['test-xdma-layouts', 'test-small-bar']],

@@ -233,9 +233,10 @@ CASE(likewise_with_several_descriptors_to_a_frame)
 CASE(a_frame_with_more_descriptors_than_credits)
 {
 	const size_t size = 1500 * 64 * KIB + 64;
+	const struct peerdma_segment *list;
 	struct peerdma_stream *stream;
 	struct peerdma_buffer *buf;
-	uint64_t before;
+	uint64_t before, segments;
 
 	scatter();
 	buf = alloc(size);
@@ -243,7 +244,11 @@ CASE(a_frame_with_more_descriptors_than_credits)
 	before = peerdma_read64(card, CAMERA + XDMA_CH_DESCRIPTORS);
 	stream = start_stream(rig, buf, size, 0, 0);
 	check_frames(stream, buf, 2);
-	CHECK(peerdma_read64(card, CAMERA + XDMA_CH_DESCRIPTORS) - before > 2 * 1023);
+
+	/* An IOMMU may place any two pages side by side. */
+	segments = peerdma_mapping_segments(peerdma_stream_mapping(stream), &list);
+	CHECK(segments > 1023 || iommu_translates());
+	CHECK(peerdma_read64(card, CAMERA + XDMA_CH_DESCRIPTORS) - before >= 2 * segments);
 }
 
 CASE(transfers_go_both_ways_on_each_channel)

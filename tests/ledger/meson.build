@@ -15,4 +15,8 @@ endforeach
 boots += [
   ['ledger', 'quick', ledger_cards, ['test-ledger']],
   ['ledger-iommu-off', 'quick', ledger_cards + ['--iommu', 'off'], ['SEED=1000 test-ledger']],
+  ['ledger-sanitizer', 'slow', ledger_cards + ['--kernel', 'debug'], ['SEED=2000 test-ledger']],
+  ['ledger-long', 'slow', ledger_cards, ['SEED=10000 SCENARIOS=1250 test-ledger']],
+  ['ledger-long-iommu-off', 'slow', ledger_cards + ['--iommu', 'off'],
+   ['SEED=20000 SCENARIOS=1250 test-ledger']],
 ]
