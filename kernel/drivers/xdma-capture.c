@@ -153,10 +153,11 @@ static void end_frame(struct xdma_channel *ch, u32 flags)
 		peerdma_stream_rewind(ch->stream);
 	} else {
 		peerdma_stream_complete_head(ch->stream, ch->moved,
-					     flags | (c->fresh ? PEERDMA_FRAME_GAP : 0),
+					     flags | (c->fresh || c->restarted ? PEERDMA_FRAME_GAP : 0),
 					     c->has_head ? ch->ring->head : NULL);
 	}
 	c->fresh = false;
+	c->restarted = false;
 	c->has_head = false;
 	c->dropping = false;
 	ch->moved = 0;
@@ -362,6 +363,7 @@ void xdma_capture_begin(struct xdma_channel *ch)
 
 	report_loss(ch);
 	c->reported = 0;
+	c->restarted = c->mid_packet && !c->fresh;
 	c->fresh &= c->mid_packet && !has_flag(ch, PEERDMA_STREAM_CONTINUOUS);
 	if (c->mid_packet && is_framed(ch))
 		c->careful = max(c->careful, 1U);

@@ -69,6 +69,7 @@ struct xdma_capture {
 
 	u32 reported;			/* bytes of an orphaned descriptor that count as lost already */
 	bool fresh;			/* no frame has ended since another user had the channel */
+	bool restarted;			/* in mid-packet, and no frame has ended since */
 	bool probing;			/* the head is armed, and has no slot yet */
 	bool has_head;			/* the oldest frame began in the head, and has a slot */
 	bool dropping;			/* the oldest frame has none */

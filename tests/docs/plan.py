@@ -85,6 +85,7 @@ RULES = [
     Rule("sudo modprobe -r", in_guest, {"modprobe -r": "rmmod"}),
     Rule("(sudo )?(peerdma|modprobe) ", in_guest),
     # Sysfs and tracefs.
+    Rule("echo .*/sys/bus/pci/devices", in_guest, {"03:00.0": "01:00.0"}),
     Rule("echo .*/sys/", in_guest),
     Rule(
         "cat .*trace_pipe",
@@ -120,6 +121,7 @@ RULES = [
     Rule("tests/compat/dpdk/run.sh", by_test("tests/compat/meson.build", "dpdk/run.sh")),
     Rule("tests/teardown/boot .*test-matrix", by_test("tests/teardown/meson.build", "test-matrix")),
     Rule("tests/teardown/boot .*test-random", by_test("tests/teardown/meson.build", "test-random")),
+    Rule("tests/ledger/boot .*test-ledger", by_test("tests/ledger/meson.build", "test-ledger")),
     # Installing, and settings.
     Rule("make deb", by_test("tests/install/test-lintian", '"$root" deb')),
     Rule(

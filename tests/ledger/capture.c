@@ -11,7 +11,7 @@ struct capture {
 	struct books books;
 	enum { EAGER, LAZY, HOARDING } consumer;
 
-	bool may_lose;
+	bool may_lose, sent_misfit;
 	uint64_t inherited_loss; /* bytes that the channel's last stream had begun */
 	uint64_t since_start;	 /* whole frames */
 	struct held {
@@ -131,12 +131,13 @@ static void send_burst(struct capture *c, uint32_t packets)
 static void burst_into_free_slots(struct capture *c)
 {
 	bool fits = c->source->shape == FRAMED && !c->ring.config.limit;
+	bool inherits = c->inherited_loss && !c->books.frames;
 	uint64_t lost;
 
 	send_burst(c, 0);
 	lost = ring_stats(&c->ring).lost_bytes;
 	send_burst(c, 1 + draw(c->ring.config.slots));
-	if (fits && !c->ring.is_dmabuf && c->books.origin_low == c->books.origin_high)
+	if (fits && !inherits && !c->ring.is_dmabuf && c->books.origin_low == c->books.origin_high)
 		EQ(ring_stats(&c->ring).lost_bytes, lost);
 	if (c->source->pace != BURSTY)
 		set(XDMA_CH_FRAME_BUDGET, XDMA_BUDGET_UNLIMITED);
@@ -148,7 +149,8 @@ static void send_misfit(struct capture *c)
 
 	if (c->source->shape == CONTINUOUS)
 		return;
-	c->may_lose |= c->source->shape == FRAMED;
+	c->sent_misfit = c->source->shape == FRAMED;
+	c->may_lose |= c->sent_misfit;
 	set(XDMA_CH_NEXT_LENGTH, one_in(3) ? size + 1 + draw(63) : 1 + draw(3 * size));
 	note("%u", get(XDMA_CH_NEXT_LENGTH));
 }
@@ -229,8 +231,10 @@ static void draw_stream(struct capture *c)
 		.frame_size = c->source->frame_size,
 	};
 
-	c->may_lose = c->source->shape != PACKETS && draw_whether(3, "drop");
-	config.flags |= c->may_lose ? PEERDMA_STREAM_DROP : 0;
+	if (c->source->shape != PACKETS && draw_whether(3, "drop")) {
+		config.flags |= PEERDMA_STREAM_DROP;
+		c->may_lose = true;
+	}
 	if (c->source->pace != DYING && draw_whether(5, "limit"))
 		config.limit = 1 + draw(20);
 	c->consumer = DRAW_AMONG("eager", "lazy", "hoarding");
@@ -262,6 +266,7 @@ static struct capture run_stream(struct capture c, bool may_die, bool is_last)
 	stop(&c);
 	give_all_back(&c);
 	stats = ring_stats(&c.ring);
+	heir.may_lose = c.sent_misfit;
 	heir.books.origin_high = c.books.origin_high + accounted(&stats);
 	heir.books.origin_low = heir.books.origin_high - (int64_t)stats.unfinished;
 
