@@ -15,7 +15,8 @@
 static bool is_misfit(uint32_t flags)
 {
 	return flags & PEERDMA_FRAME_LONG ||
-	       (flags & PEERDMA_FRAME_SHORT && !(flags & (PEERDMA_FRAME_PARTIAL | PEERDMA_FRAME_GAP)));
+	       (flags & PEERDMA_FRAME_SHORT &&
+		!(flags & (PEERDMA_FRAME_PARTIAL | PEERDMA_FRAME_GAP)));
 }
 
 static int acquire(struct bench_rig *rig, struct peerdma_stream *stream, int timeout_ms,

@@ -217,10 +217,11 @@ static void judge(const struct trial *t, bool was_round_trip)
 			  " of them never reached %s memory; %s",
 			  t->moved, t->unwritten, t->memory, suspect);
 	else if (t->polled && (right || !t->known))
-		check_end(r, VERDICT_FAILED,
-			  "%s reached %s memory, but the card's interrupts do not arrive, so it was "
-			  "polled; check the interrupt settings of its core",
-			  size, t->memory);
+		check_end(
+			r, VERDICT_FAILED,
+			"%s reached %s memory, but the card's interrupts do not arrive, so it was "
+			"polled; check the interrupt settings of its core",
+			size, t->memory);
 	else if (!t->known)
 		check_end(
 			r, VERDICT_UNKNOWN,

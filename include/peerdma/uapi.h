@@ -67,7 +67,7 @@ enum peerdma_irq_type {
 
 /* Buffer flags. */
 #define PEERDMA_BUFFER_READ_ONLY (1U << 0)  /* devices may only read it */
-#define PEERDMA_BUFFER_PERSISTENT (1U << 1) /* GPU memory outlives cudaFree; never revoked by it */
+#define PEERDMA_BUFFER_PERSISTENT (1U << 1) /* GPU memory outlives cudaFree, unrevoked */
 #define PEERDMA_BUFFER_RETAIN (1U << 2)	    /* revoked by cudaFree, but can be quarantined */
 
 /* What a buffer turned out to be. */
@@ -102,17 +102,17 @@ enum peerdma_irq_type {
 #define PEERDMA_FRAME_PARTIAL (1U << 5) /* its packet did not end in this slot */
 
 /* What a stream's counters may say besides. */
-#define PEERDMA_STATS_POLLED (1U << 0) /* the device's interrupts do not arrive, so it is polled */
+#define PEERDMA_STATS_POLLED (1U << 0) /* no interrupts arrive, so the device is polled */
 
 /* Transfer flags. */
 #define PEERDMA_TRANSFER_TO_DEVICE (1U << 0)
 
 /* Device capabilities. */
-#define PEERDMA_CAN_STREAM (1U << 0)	  /* its kernel driver feeds streams */
-#define PEERDMA_CAN_TRANSFER (1U << 1)	  /* it has memory to copy to and from */
-#define PEERDMA_CAN_USER_DRIVE (1U << 2)  /* its one opener is its driver */
-#define PEERDMA_CAN_SKIP_SYNC (1U << 3)	  /* it is cache-coherent */
-#define PEERDMA_CAN_TRANSLATE (1U << 4)	  /* an IOMMU translates its addresses */
+#define PEERDMA_CAN_STREAM (1U << 0)	 /* its kernel driver feeds streams */
+#define PEERDMA_CAN_TRANSFER (1U << 1)	 /* it has memory to copy to and from */
+#define PEERDMA_CAN_USER_DRIVE (1U << 2) /* its one opener is its driver */
+#define PEERDMA_CAN_SKIP_SYNC (1U << 3)	 /* it is cache-coherent */
+#define PEERDMA_CAN_TRANSLATE (1U << 4)	 /* an IOMMU translates its addresses */
 
 /* Detail that goes with an errno, so that the library can name the remedy. */
 enum peerdma_why {
@@ -436,8 +436,8 @@ struct peerdma_ioc_configure {
 #define PEERDMA_IOC_CONFIGURE PEERDMA_IOC(9)
 
 /*
- * Takes struct peerdma_ioc_id. Resets a fenced device, and turns bus mastering on. Fails with ESTALE
- * while a mapping that was made for this start has been revoked but not destroyed.
+ * Takes struct peerdma_ioc_id. Resets a fenced device, and turns bus mastering on. Fails with
+ * ESTALE while a mapping that was made for this start has been revoked but not destroyed.
  */
 #define PEERDMA_IOC_START PEERDMA_IOC(10)
 
@@ -595,8 +595,9 @@ struct peerdma_ioc_stream {
 #define PEERDMA_IOC_STREAM PEERDMA_IOC(17)
 
 /*
- * These take struct peerdma_ioc_id. Stopping gives ETIMEDOUT if the engine does not obey. Cancelling
- * stops a playback and gives its queued slots back; EBUSY says that the engine still holds one.
+ * These take struct peerdma_ioc_id. Stopping gives ETIMEDOUT if the engine does not obey.
+ * Cancelling stops a playback and gives its queued slots back; EBUSY says that the engine still
+ * holds one.
  */
 #define PEERDMA_IOC_STREAM_START PEERDMA_IOC(18)
 #define PEERDMA_IOC_STREAM_STOP PEERDMA_IOC(19)

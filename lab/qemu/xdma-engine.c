@@ -292,7 +292,8 @@ static int64_t move(struct xdma_channel *ch, int64_t now, size_t limit)
 	size_t size = MIN(limit, ch->engine.current.length - ch->engine.moved);
 
 	if (ch->settings.stall_after)
-		size = MIN(size, ROUND_UP((size_t)ch->settings.stall_after, ch->xdma->config.datapath));
+		size = MIN(size,
+			   ROUND_UP((size_t)ch->settings.stall_after, ch->xdma->config.datapath));
 	if (ch->xdma->stream)
 		return ch->c2h ? move_c2h_stream(ch, now, size) : move_h2c_stream(ch, now, size);
 	if (is_at_fifo(ch, &size))

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* What a program may expect of a capture, whether a kernel driver, its own driver or soft feeds it. */
+/* What a program may expect of a capture, whether a kernel driver, its own driver or soft feeds it.
+ */
 #include "subject.h"
 
 #define ON(kind, name)           \
@@ -8,10 +9,9 @@
 		subject = &kind; \
 		name();          \
 	}
-#define ON_EACH_DEVICE(name)                             \
-	static void name(void);                          \
-	ON(xdma, name) ON(user_driver, name) ON(soft, name) \
-	static void name(void)
+#define ON_EACH_DEVICE(name)    \
+	static void name(void); \
+	ON(xdma, name) ON(user_driver, name) ON(soft, name) static void name(void)
 
 static const struct subject *subject;
 static struct rig rig;

@@ -57,15 +57,25 @@ static struct peerdma_frame *next(void)
 	return frame;
 }
 
-static void expect_frames(uint64_t first, unsigned count)
+/* Returns how many had a gap before them. */
+static unsigned take_frames(uint64_t first, unsigned count)
 {
+	unsigned gaps = 0;
+
 	for (uint64_t sequence = first; sequence < first + count; sequence++) {
 		struct peerdma_frame *frame = next();
 
 		EQ(frame->sequence, sequence);
-		EQ(faults_of(frame), 0);
+		EQ(faults_of(frame) & ~PEERDMA_FRAME_GAP, 0);
+		gaps += !!faults_of(frame);
 		OK(peerdma_stream_queue(stream, frame));
 	}
+	return gaps;
+}
+
+static void expect_frames(uint64_t first, unsigned count)
+{
+	EQ(take_frames(first, count), 0);
 }
 
 /* The tag in a queued entry has 16 bits. */
@@ -135,7 +145,7 @@ CASE(a_restart_goes_on_with_the_next_frame)
 {
 	start(2000, 0);
 	for (uint64_t round = 0; round < 30; round++) {
-		expect_frames(7 * round, 7);
+		EQ(take_frames(7 * round, 7), !!round);
 		OK(peerdma_stream_stop(stream));
 		OK(peerdma_stream_start(stream));
 	}
@@ -219,7 +229,7 @@ CASE(unmapping_the_memory_ends_the_stream)
 		OK(peerdma_stream_acquire(stream, WAIT_MS, &frame));
 		OK(munmap(memory, 8 * MIB));
 		while (!(err = peerdma_stream_queue(stream, frame) ?:
-					 peerdma_stream_acquire(stream, WAIT_MS, &frame)))
+				       peerdma_stream_acquire(stream, WAIT_MS, &frame)))
 			;
 		EQ(err, -ESTALE);
 		OK(peerdma_buffer_release(buf));

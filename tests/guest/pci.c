@@ -208,7 +208,7 @@ static unsigned resets_for_a_release(const struct peerdma_device_config *config)
 	struct peerdma_buffer *buf = register_buffer(rig, gpu_alloc(2 * MIB), MIB, 0);
 
 	OK(peerdma_mapping_release(run_grabber(rig, buf)));
-	FAILS(peerdma_device_irq_wait(rig.dev, 0, 0), EIO, "starting it again");
+	FAILS(peerdma_device_irq_wait(rig.dev, 0, 0), EIO, "Starting it again");
 	EQ(peerdma_read32(bar, GRABBER_STATUS) & GRABBER_STATUS_BUSY, 0);
 	run_grabber(rig, buf);
 	after = peerdma_read32(bar, GRABBER_RESETS);

@@ -272,6 +272,7 @@ CASE(the_command_warns_of_starvation_and_leaves_a_file_alone_without_a_frame)
 		 "! grep -q '\"starved\": 0' out && grep -q 'raise --slots' err"));
 
 	set(CAMERA + XDMA_CH_FRAME_BUDGET, 0);
-	OK(shell("cd /tmp; echo kept >old; "
-		 "! peerdma capture xdma1 -s 64K --timeout 0.1 -o old >out 2>err && grep -qx kept old"));
+	OK(shell(
+		"cd /tmp; echo kept >old; "
+		"! peerdma capture xdma1 -s 64K --timeout 0.1 -o old >out 2>err && grep -qx kept old"));
 }

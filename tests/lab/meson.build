@@ -26,7 +26,7 @@ bare = [
   ['gpu-removal', 'slow', consumer],
   ['grabber-model', 'slow', no_gpu + ['--card', 'lab-grabber']],
   ['xdma-model', 'slow',
-   no_gpu + ['--card', 'h2c=2,c2h=2', '--card', 'mode=mm,memory=1M,alignment=8']],
+   no_gpu + ['--card', 'h2c=2,c2h=2', '--card', 'mode=mm,memory=1M,alignment=8,fifo-address=0x200000']],
 ]
 foreach run : bare
   test(

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 // clang-format off
-// lab/run --bare --gpu none --iommu off --card h2c=2,c2h=2 --card mode=mm,memory=1M,alignment=8 --program tests/lab/xdma-model.c -- xdma-model
+// lab/run --bare --gpu none --iommu off --card h2c=2,c2h=2 --card mode=mm,memory=1M,alignment=8,fifo-address=0x200000 --program tests/lab/xdma-model.c -- xdma-model
 // clang-format on
 /* The behaviour of lab-xdma that the product's tests rely on, and that no borrowed driver uses. */
 #include "card-rig.h"
@@ -27,6 +27,7 @@ enum {
 enum {
 	IRQ_MASK = 0x2010,
 	IRQ_REQUEST = 0x2044,
+	FLUSH_TIMEOUT = 0x3060,
 	HALT = 0x6010,
 	CREDIT_MODE = 0x6020
 };
@@ -34,6 +35,7 @@ enum {
 	RUN = 1,
 	BUSY = 1,
 	EVENTS = 0xfffe7e,
+	FIXED_ADDRESS = 1 << 25,
 	POLL_ON = 1 << 26,
 	C2H_BIT = 1 << 16
 };
@@ -373,6 +375,48 @@ static void lies_and_fetch_errors(void)
 	CHECK(intx_is_high());
 }
 
+static void the_flush_timeout_closes_a_descriptor_that_has_data(void)
+{
+	SOURCE(FRAME_SIZE) = 4096;
+	SOURCE(STALL_AFTER) = 1024;
+	capture(2, 4096, 0, 2);
+	AWAIT(SOURCE(BYTES) == 1024);
+	settle();
+	CHECK(!DMA(C2H + COUNT));
+	DMA(FLUSH_TIMEOUT) = 10;
+	AWAIT(DMA(C2H + COUNT) == 1);
+	settle();
+	CHECK(record_is(0, RECORD_FULL, 1024) && DMA(C2H + COUNT) == 1);
+}
+
+static void a_writeback_can_come_after_its_count(void)
+{
+	SOURCE(LATE_WRITEBACK_US) = 4000000000;
+	capture(1, 64, EOP, 1);
+	AWAIT(DMA(C2H + COUNT) == 1);
+	settle();
+	CHECK(record_is(0, 0, 0));
+	SOURCE(LATE_WRITEBACK_US) = 0;
+}
+
+static void a_fifo_needs_a_fixed_address(void)
+{
+	for (uint32_t i = 0; i < 4096; i++)
+		buffer.data[MIB + i] = pattern_byte(3, i);
+	make_ring(H2C, 0, 1, MIB, 4096, STOP);
+	control->list[0].destination = 2 * MIB;
+	start(H2C, FIXED_ADDRESS);
+	AWAIT(DMA(H2C + STATUS) == STOPPED);
+	make_ring(C2H, 1, 1, 0, 4096, STOP);
+	control->list[1].source = 2 * MIB;
+	start(C2H, FIXED_ADDRESS);
+	AWAIT(DMA(C2H + STATUS) == STOPPED);
+	CHECK(is_pattern(buffer.data, 3, 0, 4096));
+
+	start(H2C, 0);
+	AWAIT(DMA(H2C + STATUS) == 1 << 14);
+}
+
 static void card_memory_has_an_end(void)
 {
 	make_ring(H2C, 0, 1, 0, 4096, STOP);
@@ -465,8 +509,11 @@ int main(int argc, char **argv)
 	RUN_TEST(only_a_reset_ends_an_engine_that_never_stops);
 	RUN_TEST(a_card_that_seems_gone_may_still_write);
 	RUN_TEST(lies_and_fetch_errors);
+	RUN_TEST(the_flush_timeout_closes_a_descriptor_that_has_data);
+	RUN_TEST(a_writeback_can_come_after_its_count);
 
 	use_card(1, 0x1fc10006);
 	RUN_TEST(card_memory_has_an_end);
+	RUN_TEST(a_fifo_needs_a_fixed_address);
 	return 0;
 }

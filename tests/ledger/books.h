@@ -7,14 +7,14 @@
 
 struct books {
 	const struct source *source;
-	/* The card's position of the stream's position 0 lies in this range. Each stop narrows it. */
+	/* The stream's position 0 is in this range of the card's. Each stop narrows it. */
 	int64_t origin_low, origin_high;
 	bool after_failure; /* so the first frame must have GAP */
 
 	struct entry {
 		struct peerdma_frame frame;
 		char *data;
-	} *entries;
+	} * entries;
 	size_t count;
 
 	/* Over the stream's whole life. */

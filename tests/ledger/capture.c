@@ -9,7 +9,11 @@ struct capture {
 	const struct source *source;
 	struct ring ring;
 	struct books books;
-	enum { EAGER, LAZY, HOARDING } consumer;
+	enum {
+		EAGER,
+		LAZY,
+		HOARDING
+	} consumer;
 
 	bool may_lose, sent_misfit;
 	uint64_t inherited_loss; /* bytes that the channel's last stream had begun */
@@ -52,7 +56,8 @@ static int take(struct capture *c, int timeout_ms)
 	if (!c->books.frames)
 		c->inherited_loss = c->inherited_loss ? frame->position : 0;
 	c->since_start += !(frame->flags & PEERDMA_FRAME_PARTIAL);
-	c->held[c->held_count++] = (struct held){ frame, books_enter(&c->books, c->ring.buf, frame) };
+	c->held[c->held_count++] =
+		(struct held){ frame, books_enter(&c->books, c->ring.buf, frame) };
 	if (c->consumer == LAZY)
 		nap(3000);
 	if (c->consumer != HOARDING || one_in(4))

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* However peerdma capture and peerdma play end, the report equals what the card and the file hold. */
+/* However peerdma capture and peerdma play end, the report equals what the card and the file hold.
+ */
 #include <signal.h>
 #include <sys/mount.h>
 #include <sys/param.h>
@@ -10,7 +11,16 @@
 
 #define DISK_SIZE (256 * KIB)
 
-enum ending { COUNT, SUSPENDED, INTERRUPT, TERMINATE, HANGUP, TIMEOUT, FULL_DISK, CLOSED_PIPE };
+enum ending {
+	COUNT,
+	SUSPENDED,
+	INTERRUPT,
+	TERMINATE,
+	HANGUP,
+	TIMEOUT,
+	FULL_DISK,
+	CLOSED_PIPE
+};
 
 struct run {
 	enum ending ending;
@@ -28,7 +38,8 @@ static struct run draw_run(bool playback)
 {
 	static const char *const endings[] = { "count",	 "suspended", "SIGINT",	   "SIGTERM",
 					       "SIGHUP", "timeout",   "full-disk", "closed-pipe" };
-	struct run run = { .ending = draw_among(endings, playback ? FULL_DISK : ARRAY_SIZE(endings)) };
+	struct run run = { .ending = draw_among(endings,
+						playback ? FULL_DISK : ARRAY_SIZE(endings)) };
 	int length;
 
 	snprintf(run.folder, sizeof(run.folder), "/tmp/ledger-%s", card_name);
@@ -43,7 +54,8 @@ static struct run draw_run(bool playback)
 		run.count = 1000000;
 	if (run.count)
 		length += snprintf(run.options + length, 32, " --frames %u", run.count);
-	snprintf(run.options + length, 32, " --timeout %s", run.ending == TIMEOUT ? "0.2" : "never");
+	snprintf(run.options + length, 32, " --timeout %s",
+		 run.ending == TIMEOUT ? "0.2" : "never");
 	return run;
 }
 
@@ -51,8 +63,9 @@ static void launch(struct run *run, const char *verb, uint32_t frame_size, const
 {
 	char command[512];
 
-	snprintf(command, sizeof(command), "exec peerdma %s %s --frame-size %u %s %s >report 2>errors",
-		 verb, card_name, frame_size, run->options, more);
+	snprintf(command, sizeof(command),
+		 "exec peerdma %s %s --frame-size %u %s %s >report 2>errors", verb, card_name,
+		 frame_size, run->options, more);
 	note("%s", command);
 	run->pid = fork();
 	if (!run->pid) {
@@ -101,7 +114,8 @@ static void await(struct run *run)
 	text = read_file("errors", &size);
 	note("said: %s", text);
 	/* An engine that kept a slot may have filled it since. */
-	run->may_have_moved_since = strstr(text, "holds on to a slot") || strstr(run->options, "--drop");
+	run->may_have_moved_since =
+		strstr(text, "holds on to a slot") || strstr(run->options, "--drop");
 	free(text);
 	text = read_file("report", &size);
 	snprintf(run->report, sizeof(run->report), "%s", text);
@@ -158,7 +172,8 @@ static void check_dropping_file(const struct run *run, const char *data, size_t 
 		first = at ? first : number;
 		CHECK(!at || number > before);
 	}
-	CHECK(!size || (int64_t)(number - first + 1 - size / frame) <= reported(run, "dropped") + unseen);
+	CHECK(!size ||
+	      (int64_t)(number - first + 1 - size / frame) <= reported(run, "dropped") + unseen);
 }
 
 static void check_capture_file(const struct run *run, const struct source *source, const char *name,

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* Playback through the library: the sink gets what was queued and not taken back, once, in order. */
+/* Playback through the library: the sink gets what was queued and not taken back, once, in order.
+ */
 #include <sys/param.h>
 
 #include "scenario.h"
@@ -9,7 +10,11 @@
 struct queued {
 	uint32_t length;
 	uint32_t sent; /* as far as is known */
-	enum { CERTAIN, IN_DOUBT, MAY_STILL_GO } fate;
+	enum {
+		CERTAIN,
+		IN_DOUBT,
+		MAY_STILL_GO
+	} fate;
 };
 
 struct playback {

@@ -18,7 +18,11 @@ static char *notes; /* shared with the process that reports a failure */
 static bool was_killed;
 
 static struct memory {
-	enum { GPU, HOST, DMABUF } kind;
+	enum {
+		GPU,
+		HOST,
+		DMABUF
+	} kind;
 	char *base;
 	size_t size;
 } memories[4];
@@ -319,8 +323,9 @@ static void work(unsigned index, void (*scenario)(void), bool playback)
 
 void run_scenarios(void (*scenario)(void), bool playback)
 {
-	char(*all_notes)[NOTES_SIZE] = mmap(NULL, (size_t)CARDS * NOTES_SIZE, PROT_READ | PROT_WRITE,
-					    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	char(*all_notes)[NOTES_SIZE] =
+		mmap(NULL, (size_t)CARDS * NOTES_SIZE, PROT_READ | PROT_WRITE,
+		     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	pid_t workers[CARDS];
 	int failures = 0;
 

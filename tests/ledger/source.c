@@ -21,7 +21,8 @@ struct source source_draw(void)
 	if (source.shape == CONTINUOUS)
 		source.flags |= XDMA_FLAG_CONTINUOUS;
 
-	/* Without a bound, dropping small frames would leave the guest no time for anything else. */
+	/* Without a bound, dropping small frames would leave the guest no time for anything else.
+	 */
 	source.frame_rate = source.pace == LIVE ? 200 + draw(2000) : 3000;
 	if (source.pace == LIVE)
 		source.flags |= XDMA_FLAG_LIVE;

@@ -6,8 +6,18 @@
 #include "scenario.h"
 
 struct source {
-	enum { FRAMED, CONTINUOUS, PACKETS } shape;
-	enum { FAST, SLOW, BURSTY, LIVE, DYING } pace;
+	enum {
+		FRAMED,
+		CONTINUOUS,
+		PACKETS
+	} shape;
+	enum {
+		FAST,
+		SLOW,
+		BURSTY,
+		LIVE,
+		DYING
+	} pace;
 	uint32_t frame_size; /* that the stream asks for */
 	uint32_t packet_size, spread, flags, rate, frame_rate;
 };
@@ -20,8 +30,9 @@ void source_connect(const struct source *source);
 struct packet {
 	int64_t start, end;
 	uint64_t sequence;
-	bool is_open;	   /* the card has not given its end yet */
-	int64_t skip_from; /* if the source skipped some before it, where the one before began; or -1 */
+	bool is_open; /* the card has not given its end yet */
+	/* If the source skipped packets before this one: the start of the one before. Or -1. */
+	int64_t skip_from;
 };
 
 struct packet packet_at(int64_t position);

@@ -8,7 +8,7 @@
 
 #include "engine.h"
 
-#define COMMANDS (PEERDMA_IOC_STREAM_STOP - PEERDMA_IOC_VERSION + 1)
+#define COMMANDS (PEERDMA_IOC_STREAM_CANCEL - PEERDMA_IOC_VERSION + 1)
 #define ARENA (16 * FRAME)
 /* DMA debugging takes more than seven mappings of one page for a leak. */
 #define MAX_MAPPINGS 6
@@ -97,7 +97,7 @@ static union command good_command(unsigned long request)
 		cmd.status = COMMAND(status, .count = 4, .holders = (uintptr_t)scratch);
 	else if (request == PEERDMA_IOC_STREAM)
 		cmd.stream = COMMAND(stream, .id = ANY(maps), .frame_size = FRAME, .stride = FRAME,
-				     .slots = 4, .channel = below(4), .flags = below(2) * below(8),
+				     .slots = 4, .channel = below(4), .flags = below(2) * below(16),
 				     .control = (uintptr_t)control_new(scratch + ARENA, 4));
 	else if (request == PEERDMA_IOC_SYNC)
 		cmd.sync = COMMAND(sync, .id = ANY(maps), .length = FRAME);

@@ -39,6 +39,7 @@ static void name_the_victims_objects(void)
 		EQ(destroy(ctx, ids[i]), -ENOENT);
 		EQ(REQUEST(ctx, VIEW, view, .id = ids[i]), -ENOENT);
 		EQ(REQUEST(ctx, STREAM_STOP, id, .id = ids[i]), -ENOENT);
+		EQ(REQUEST(ctx, STREAM_CANCEL, id, .id = ids[i]), -ENOENT);
 	}
 	EQ(try_mmap(ctx, victim_view.out_offset, PROT_READ, MAP_SHARED), -ENOENT);
 	EQ(try_mmap(ctx, victim_view.out_quiet_offset, PROT_READ, MAP_SHARED), -ENOENT);
@@ -55,7 +56,7 @@ CASE(another_context_cannot_name_a_buffer_view_or_mapping)
 static void use_the_victims_descriptor(void)
 {
 	become(STRANGER);
-	for (unsigned long request = PEERDMA_IOC_VERSION; request <= PEERDMA_IOC_STREAM_STOP;
+	for (unsigned long request = PEERDMA_IOC_VERSION; request <= PEERDMA_IOC_STREAM_CANCEL;
 	     request++)
 		EQ(call(victim.ctx, request, &COMMAND(stream, .id = victim.map)), -EPERM);
 	EQ(try_mmap(victim.ctx, victim_view.out_offset, PROT_READ, MAP_SHARED), -EPERM);
