@@ -36,10 +36,9 @@ static bool is_framed(const struct capture *c)
 }
 
 /* The pattern's own numbers also show the frames that the card never sent. */
-static void verify(struct capture *c, const uint8_t *data, size_t length, uint32_t lost)
+static void note_check(struct capture *c, size_t good, size_t length, uint64_t number,
+		       uint32_t lost)
 {
-	uint64_t number;
-	size_t good = peerdma_pattern_check(data, length, &number);
 	bool repeated = length >= sizeof(number) && number < c->next_number;
 
 	if (good < length || repeated) {
@@ -75,8 +74,12 @@ static bool verify_slot(struct capture *c, const struct peerdma_frame *frame, co
 		memcpy(grown + c->open_bytes, data, frame->length);
 		data = c->packet = grown;
 	}
-	if (!(frame->flags & PEERDMA_FRAME_PARTIAL))
-		verify(c, data, length, frame->lost);
+	if (!(frame->flags & PEERDMA_FRAME_PARTIAL)) {
+		uint64_t number = 0;
+		size_t good = peerdma_pattern_check(data, length, &number);
+
+		note_check(c, good, length, number, frame->lost);
+	}
 	return true;
 }
 

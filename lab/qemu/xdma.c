@@ -205,7 +205,8 @@ static void xdma_finalize(Object *object)
 		xdma_writeback_discard(&xdma->channels[i]);
 		g_array_unref(xdma->channels[i].log);
 	}
-	g_clear_pointer(&xdma->fifo, g_byte_array_unref);
+	if (xdma->fifo)
+		g_byte_array_unref(xdma->fifo);
 	g_free(xdma->memory);
 }
 

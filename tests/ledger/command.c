@@ -231,7 +231,8 @@ static void capture(void)
 	if (dies)
 		stall_channel(6 * source.packet_size);
 
-	strcat(run.options, drops ? " --drop" : "");
+	if (drops)
+		snprintf(strchr(run.options, 0), 32, " --drop");
 	snprintf(more, sizeof(more), "%s --output %s", shapes[source.shape], name);
 	launch(&run, "capture", source.frame_size, more);
 	if (run.ending == CLOSED_PIPE)

@@ -292,7 +292,9 @@ static void tidy_up(bool playback)
 
 static unsigned setting(const char *name, unsigned otherwise)
 {
-	return getenv(name) ? (unsigned)strtoul(getenv(name), NULL, 0) : otherwise;
+	const char *text = getenv(name);
+
+	return text ? (unsigned)strtoul(text, NULL, 0) : otherwise;
 }
 
 /* A seed always runs on the same card. */
