@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: MIT
 /* peerdma capture */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "session.h"
+
+#define CHECK_SIZE "check it, or try --packets or --continuous"
 
 struct capture {
 	struct session s;
@@ -20,6 +23,8 @@ struct capture {
 	uint64_t lost_before, lost_bytes_before; /* the first frame */
 	uint64_t shorts, longs;
 	bool misaligned;     /* a frame has followed a short one */
+	bool ends_short;     /* the stop has cut the last frame */
+	bool spans_slots;    /* a packet has done so */
 	uint64_t open_bytes; /* of a packet that has not ended */
 	uint64_t unfinished; /* bytes that the card gave of a frame that it did not finish */
 
@@ -109,7 +114,8 @@ static bool use_payload(struct capture *c, const struct peerdma_frame *frame)
 		return false;
 	if (wants_picture)
 		save_picture(c, data);
-	return !c->file.name || frame_file_write(&c->file, &c->s, data, frame->length);
+	return !c->file.name || frame_file_write(&c->file, &c->s, data, frame->length,
+						 !(frame->flags & PEERDMA_FRAME_PARTIAL));
 }
 
 static void use_frame(struct capture *c, const struct peerdma_frame *frame)
@@ -136,6 +142,8 @@ static void use_frame(struct capture *c, const struct peerdma_frame *frame)
 	}
 
 	c->misaligned |= c->shorts && is_framed(c);
+	c->ends_short = c->s.stopped && frame->flags & PEERDMA_FRAME_SHORT;
+	c->spans_slots |= !ends;
 	c->shorts += !!(frame->flags & PEERDMA_FRAME_SHORT);
 	c->longs += !!(frame->flags & PEERDMA_FRAME_LONG);
 	c->open_bytes += frame->length;
@@ -211,15 +219,37 @@ static void report(const struct capture *c, FILE *file)
 			unfinished);
 }
 
+static void judge_continuous_count(struct capture *c)
+{
+	struct session *s = &c->s;
+
+	if (!s->limit || s->frames < s->limit || !c->shorts)
+		return;
+	if (c->ends_short)
+		session_fail(s, "the run ended within the last of its %" PRIu64 " frames",
+			     s->limit);
+	else
+		complain("the source's packets ended %" PRIu64 " frames early, so %" PRIu64
+			 " frames hold only %" PRIu64 " bytes; raise --frames for more",
+			 c->shorts, s->frames, s->bytes);
+}
+
 static void judge_sizes(struct capture *c)
 {
-	if (!is_framed(c) || !(c->shorts || c->longs))
+	if (c->s.continuous)
+		judge_continuous_count(c);
+	if (!is_framed(c))
 		return;
-	complain("%" PRIu64 " frames were shorter than --frame-size and %" PRIu64
-		 " longer, which were cut; check it, or try --packets or --continuous",
-		 c->shorts, c->longs);
+
+	if (c->shorts)
+		complain("%" PRIu64 " frames were shorter than --frame-size; " CHECK_SIZE,
+			 c->shorts);
+	if (c->longs)
+		complain("%" PRIu64
+			 " frames were longer than --frame-size, and were cut; " CHECK_SIZE,
+			 c->longs);
 	/* A short frame at the very end has lost nothing, and has moved nothing in the file. */
-	c->s.failed |= c->longs || c->misaligned || c->verify;
+	c->s.failed |= c->longs || c->misaligned || (c->shorts && c->verify);
 }
 
 static void judge_losses(struct capture *c)
@@ -245,9 +275,9 @@ static void judge_losses(struct capture *c)
 		complain("%s had no slot %" PRIu64 " times. A source that cannot wait lost data "
 			 "there, which is not counted; raise --slots, or read the frames faster%s",
 			 s->device, s->stats.starved,
-			 c->drop    ? "" :
-			 c->packets ? ", in contiguous memory" :
-				      ". --drop counts such frames");
+			 c->spans_slots	       ? ", and make --frame-size hold the longest packet" :
+			 c->drop || c->packets ? "" :
+						 ". --drop counts such frames");
 }
 
 static int judge(struct capture *c)
@@ -260,6 +290,22 @@ static int judge(struct capture *c)
 		session_fail(&c->s, "%" PRIu64 " frames differ from the test pattern: %s",
 			     c->corrupt, c->first_fault);
 	return session_judge(&c->s);
+}
+
+/* The picture would overwrite the frames or the report, or they the picture. */
+static void check_picture_file(const struct command *command, const struct capture *c)
+{
+	struct frame_file picture = { .name = c->picture };
+
+	picture.fd = open(c->picture, O_PATH | O_CLOEXEC);
+	if (picture.fd < 0)
+		return;
+	if (frame_file_is(&picture, STDOUT_FILENO) || frame_file_is(&picture, STDERR_FILENO) ||
+	    (c->file.name && frame_file_is(&picture, c->file.fd)))
+		usage_error(command,
+			    "--picture %s also gets other output; give it a file of its own",
+			    c->picture);
+	close(picture.fd);
 }
 
 static void check_arguments(const struct command *command, const struct capture *c)
@@ -313,6 +359,8 @@ int run_capture(const struct command *command, char **argv)
 
 	if (c.file.name)
 		frame_file_open(&c.file, command);
+	if (c.picture)
+		check_picture_file(command, &c);
 	reader = frame_file_is(&c.file, STDOUT_FILENO) || !strcmp(c.file.name ?: "", "-") ? stderr :
 											    stdout;
 	capture_frames(&c);

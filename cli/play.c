@@ -80,18 +80,30 @@ static void count_played(struct session *s)
 static void drain(struct session *s)
 {
 	double since = nanoseconds();
-	uint64_t sent;
 	int err;
 
-	while ((err = peerdma_stream_drain(s->stream, WAIT_SLICE_MS, &sent)) == -ETIMEDOUT ||
+	while ((err = peerdma_stream_drain(s->stream, WAIT_SLICE_MS, NULL)) == -ETIMEDOUT ||
 	       err == -EINTR) {
-		since = sent == s->bytes ? since : nanoseconds();
 		count_played(s);
 		if (!session_may_wait(s, since))
 			return;
 	}
 	if (err)
 		session_fail_of_library(s);
+}
+
+/* The piece that the engine holds goes out in any case, so a sink that is taking it is waited for.
+ */
+static void cancel(struct session *s)
+{
+	double since = nanoseconds();
+	uint64_t sent = UINT64_MAX, before;
+
+	do
+		before = sent;
+	while (peerdma_stream_cancel(s->stream, &sent) == -EBUSY && sent != before && !impatient &&
+	       nanoseconds() - since < s->timeout * 1e9);
+	count_played(s);
 }
 
 static void play_frames(struct play *p)
@@ -113,10 +125,7 @@ static void play_frames(struct play *p)
 	}
 	if (!s->stopped && !interrupted)
 		drain(s);
-
-	/* An engine that holds on to a piece is reported at the close. */
-	peerdma_stream_cancel(s->stream, NULL);
-	count_played(s);
+	cancel(s);
 }
 
 static int judge(struct play *p)
@@ -131,6 +140,10 @@ static int judge(struct play *p)
 	if (p->input && !p->loop && !s->limit && !(p->at_end && s->frames == p->queued))
 		session_fail(s, "only the first %" PRIu64 " bytes of %s were played", s->bytes,
 			     p->input);
+	if (s->stats.pending)
+		complain("%s holds %" PRIu64 " more bytes, which go out when its sink takes them; "
+			 "to go on later, begin at byte %" PRIu64,
+			 s->device, s->stats.pending, s->bytes + s->stats.pending);
 	return session_judge(s);
 }
 
@@ -180,6 +193,7 @@ int run_play(const struct command *command, char **argv)
 	if (p.s.json) {
 		json_open(&json, NULL, '{');
 		session_report_json(&p.s, &json);
+		json_count(&json, "pending_bytes", p.s.stats.pending);
 		json_close(&json, '}');
 	} else {
 		session_report(&p.s, stdout, "Played", "from");

@@ -9,6 +9,7 @@
 
 #include "cpu-clock.h"
 #include "session.h"
+#include "sysfs.h"
 
 #define DEFAULT_TIMEOUT 10
 #define PROGRESS_INTERVAL 0.2
@@ -26,6 +27,8 @@ static uint32_t default_slots(uint64_t frame_size)
 static int open_device(struct session *s, const struct command *command, bool playback)
 {
 	const struct peerdma_device_info *info = &s->device_info;
+	const char *direction = playback ? "playback" : "capture";
+	unsigned channels;
 	int fd, err;
 
 	if (peerdma_open(&s->ctx))
@@ -45,10 +48,13 @@ static int open_device(struct session *s, const struct command *command, bool pl
 				info->capabilities & PEERDMA_CAN_TRANSFER ?
 					"memory-mapped; see peerdma_mapping_transfer()" :
 					"driven from user space; see the examples");
-	if (s->channel >= (playback ? info->playback_channels : info->capture_channels))
+
+	channels = playback ? info->playback_channels : info->capture_channels;
+	if (!channels)
+		usage_error(command, "%s has no %s channel", info->name, direction);
+	if (s->channel >= channels)
 		usage_error(command, "--channel %" PRIu64 " is not among the %u %s channels of %s",
-			    s->channel, playback ? info->playback_channels : info->capture_channels,
-			    playback ? "playback" : "capture", info->name);
+			    s->channel, channels, direction, info->name);
 	return 0;
 }
 
@@ -108,6 +114,14 @@ int session_open(struct session *s, const struct command *command, unsigned flag
 
 bool session_start(struct session *s)
 {
+	char folder[96];
+
+	snprintf(folder, sizeof(folder), "/sys/class/peerdma/peerdma-%s", s->device_info.name);
+	if (sysfs_number(folder, "fenced") > 0)
+		complain("%s has failed or was reset from outside, so this run resets it. If its "
+			 "logic needs settings, write them and run again",
+			 s->device);
+
 	s->started = nanoseconds();
 	if (!peerdma_stream_start(s->stream))
 		return true;
@@ -173,15 +187,16 @@ void session_stop(struct session *s)
 	s->stopped = true;
 }
 
-/* Whether to go on waiting for a card that has been silent @since then. */
+/* Whether to go on with a wait that began @since then. A slow card is not a silent one. */
 bool session_may_wait(struct session *s, double since)
 {
 	session_show_progress(s);
-	if (nanoseconds() - since < s->timeout * 1e9)
+	read_stats(s);
+	if (nanoseconds() - MAX(since, (double)s->stats.active_ns) < s->timeout * 1e9)
 		return !interrupted;
 
 	session_fail(s,
-		     "%s moved no frame in %g s; check what is connected to channel %" PRIu64
+		     "%s moved no data in %g s; check what is connected to channel %" PRIu64
 		     ", or raise --timeout",
 		     s->device, s->timeout, s->channel);
 	return false;

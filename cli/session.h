@@ -77,11 +77,14 @@ struct frame_file {
 	bool is_ours; /* a regular file that we opened, and so may truncate */
 	bool begun;
 	uint64_t size; /* bytes that it has taken */
+	uint8_t *held; /* the pieces of the first packet, until it ends */
+	size_t held_size;
 };
 
 void frame_file_open(struct frame_file *file, const struct command *command);
 bool frame_file_is(const struct frame_file *file, int fd);
-bool frame_file_write(struct frame_file *file, struct session *s, const uint8_t *data, size_t size);
+bool frame_file_write(struct frame_file *file, struct session *s, const uint8_t *data, size_t size,
+		      bool ends);
 void frame_file_close(struct frame_file *file, struct session *s, uint64_t whole);
 
 #endif

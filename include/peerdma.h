@@ -689,7 +689,8 @@ struct peerdma_transfer {
  * @timeout_ms: after this, or a signal, the engine is stopped; not 0
  *
  * The timeout includes any wait for the channel. The transfer goes on if the process is stopped and
- * continued.
+ * continued. An engine that is stopped first finishes its piece, of at most 256 KiB on an XDMA
+ * card, so on a slow card the call can return up to 2 s late.
  *
  * Return: 0, an error of a wait, -EACCES against the mapping's direction, -ENXIO if the card has
  * nothing at that address, -EREMOTEIO if its logic refuses the access, -EFAULT if it cannot read
@@ -831,8 +832,8 @@ int peerdma_stream_drain(struct peerdma_stream *stream, int timeout_ms, uint64_t
  * The slots can be acquired again. Those that did not go out whole have PEERDMA_FRAME_SHORT.
  *
  * Return: 0, -EINVAL, -ESTALE, -ENODEV, or -EBUSY if the sink holds the engine up. The piece that
- * the engine holds then still goes out when the sink takes it, and the slots come back after the
- * next start.
+ * the engine holds, which the stream's @pending counts, still goes out when the sink takes it. The
+ * slots come back with the next cancel or start after that.
  */
 int peerdma_stream_cancel(struct peerdma_stream *stream, uint64_t *sent);
 
@@ -888,6 +889,8 @@ uint64_t peerdma_stream_lost(const struct peerdma_stream *stream);
  * @lost_bytes: their bytes, and those that were cut off long frames
  * @unfinished: bytes that a stopped device has moved for a slot that it still has
  * @starved: how often the engine had no slot, so that a source or sink that cannot wait had a gap
+ * @pending: bytes that a stopped playback cannot take back; they go out when the sink takes them
+ * @active_ns: CLOCK_MONOTONIC when data was last seen to move, even within a slot; or 0
  */
 struct peerdma_stream_stats {
 	uint32_t size;
@@ -898,6 +901,8 @@ struct peerdma_stream_stats {
 	uint64_t lost_bytes;
 	uint64_t unfinished;
 	uint64_t starved;
+	uint64_t pending;
+	uint64_t active_ns;
 };
 
 /**

@@ -48,6 +48,7 @@ static void publish(struct peerdma_stream *stream, uint32_t slot, uint64_t lengt
 	uint64_t queued = stream->records[slot].length;
 	uint64_t unsent = playback && length < queued ? queued - length : 0;
 	uint32_t head = control->done_head + 1;
+	uint64_t now = pd_now();
 
 	if (playback ? unsent :
 		       length < stream->config.frame_size &&
@@ -57,7 +58,7 @@ static void publish(struct peerdma_stream *stream, uint32_t slot, uint64_t lengt
 		.sequence = stream->sequence++,
 		.position = stream->position,
 		.length = length,
-		.timestamp_ns = pd_now(),
+		.timestamp_ns = now,
 		.lost = stream->lost_since,
 		.flags = flags | stream->next_flags,
 		.ticket = head,
@@ -65,6 +66,7 @@ static void publish(struct peerdma_stream *stream, uint32_t slot, uint64_t lengt
 	ADD(control->starved, playback && stream->next_flags & PEERDMA_FRAME_STARVED);
 	ADD(control->frames, !unsent);
 	ADD(control->bytes, length);
+	__atomic_store_n(&control->active_ns, now, __ATOMIC_RELAXED);
 	stream->position += length;
 	stream->completed++;
 	stream->cancelled -= !!stream->cancelled;

@@ -307,6 +307,8 @@ int peerdma_stream_get_stats(const struct peerdma_stream *stream,
 		.lost_bytes = PD_LOAD(stream->control->lost_bytes),
 		.unfinished = PD_LOAD(stream->control->unfinished),
 		.starved = PD_LOAD(stream->control->starved),
+		.pending = PD_LOAD(stream->control->pending),
+		.active_ns = PD_LOAD(stream->control->active_ns),
 	};
 	return pd_copy_out(stats, &ours, sizeof(ours));
 }

@@ -167,6 +167,8 @@ struct peerdma_context_page {
  * @unfinished: bytes that a stopped engine has moved for a slot that is not done
  * @starved: how often the engine had no slot
  * @granule: a playback length must be a multiple of this; 0 means 1
+ * @pending: bytes that a stopped playback engine has yet to send
+ * @active_ns: CLOCK_MONOTONIC when data was last seen to move; or 0
  * @reserved1: zero
  * @done_tail: frames acquired; written by the program
  * @queued_tail: slots taken; written by a user-space driver
@@ -192,7 +194,9 @@ struct peerdma_control {
 	__aligned_u64 unfinished;
 	__aligned_u64 starved;
 	__aligned_u64 granule;
-	__aligned_u64 reserved1[7];
+	__aligned_u64 pending;
+	__aligned_u64 active_ns;
+	__aligned_u64 reserved1[5];
 	__u32 done_tail;
 	__u32 queued_tail;
 	__aligned_u64 reserved2[15];

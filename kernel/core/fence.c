@@ -130,14 +130,17 @@ bool peerdma_device_is_fenced(const struct peerdma_device *dev)
 EXPORT_SYMBOL_GPL(peerdma_device_is_fenced);
 
 /* Another fence, and the reset after it, may have dealt with the failure already. */
-void pd_device_fail_work(struct work_struct *work)
+static void fence_if_failed(struct peerdma_device *dev)
 {
-	struct peerdma_device *dev = container_of(work, struct peerdma_device, fail_work);
-
 	mutex_lock(&dev->lock);
 	if (READ_ONCE(dev->failed) && !dev->gone)
 		pd_device_fence(dev, PEERDMA_REASON_DEVICE_ERROR);
 	mutex_unlock(&dev->lock);
+}
+
+void pd_device_fail_work(struct work_struct *work)
+{
+	fence_if_failed(container_of(work, struct peerdma_device, fail_work));
 }
 
 void peerdma_device_failed(struct peerdma_device *dev)
@@ -218,6 +221,8 @@ int peerdma_reset_device(struct peerdma_device *dev)
 	int err;
 
 	might_lock(&dev->ops_lock);
+	if (READ_ONCE(dev->failed))
+		fence_if_failed(dev);
 	if (!READ_ONCE(dev->fenced))
 		return READ_ONCE(dev->gone) ? -ENODEV : 0;
 

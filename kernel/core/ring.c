@@ -96,6 +96,15 @@ void pd_ring_open(struct peerdma_stream *stream)
 	stream->error = 0;
 	WRITE_ONCE(stream->control->gate, done_head(stream));
 	WRITE_ONCE(stream->control->error, 0);
+	WRITE_ONCE(stream->control->pending, 0);
+	spin_unlock_irq(&stream->lock);
+}
+
+/* Let the driver of a stopped stream account for what its waiting engine has moved since. */
+void pd_ring_reopen_books(struct peerdma_stream *stream)
+{
+	spin_lock_irq(&stream->lock);
+	stream->open = true;
 	spin_unlock_irq(&stream->lock);
 }
 
@@ -175,12 +184,13 @@ static void publish(struct peerdma_stream *stream, u64 length, u64 missing, u32 
 	struct peerdma_record *record = &stream->records[index];
 	struct peerdma_control *control = stream->control;
 	bool unsent = is_playback(stream) && missing;
+	u64 now = ktime_get_ns();
 
 	__clear_bit(index, stream->is_owned);
 	record->sequence = stream->sequence++;
 	record->position = stream->position;
 	record->length = length;
-	record->timestamp_ns = ktime_get_ns();
+	record->timestamp_ns = now;
 	record->lost = stream->lost_since;
 	record->flags = flags | stream->next_flags;
 	stream->done[stream->done_head++ & stream->mask] = index;
@@ -200,6 +210,7 @@ static void publish(struct peerdma_stream *stream, u64 length, u64 missing, u32 
 	WRITE_ONCE(control->frames, stream->frames);
 	WRITE_ONCE(control->unfinished, 0);
 	WRITE_ONCE(control->bytes, stream->bytes);
+	WRITE_ONCE(control->active_ns, now);
 	WRITE_ONCE(control->flags, READ_ONCE(stream->map->dev->polled) ? PEERDMA_STATS_POLLED : 0);
 
 	/* The data and the record come first, for a CPU and for a GPU that watches the gate. */
@@ -231,11 +242,12 @@ void pd_ring_reclaim(struct peerdma_stream *stream)
 	else if (stream->in_doubt)
 		stream->cancelled = max(stream->cancelled, stream->taken - stream->completed);
 	stream->taken = stream->completed;
+	WRITE_ONCE(stream->control->pending, 0);
 	return_cancelled(stream);
 	spin_unlock_irq(&stream->lock);
 }
 
-/* For a stopped playback. Returns -EBUSY if the slots come back only after the next start. */
+/* For a stopped playback. Returns -EBUSY while the engine holds on to a slot. */
 int pd_ring_cancel(struct peerdma_stream *stream)
 {
 	bool more;
@@ -332,6 +344,28 @@ void peerdma_stream_progress(struct peerdma_stream *stream, u64 done, u64 underw
 	spin_unlock_irqrestore(&stream->lock, flags);
 }
 EXPORT_SYMBOL_GPL(peerdma_stream_progress);
+
+void peerdma_stream_set_pending(struct peerdma_stream *stream, u64 bytes)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(&stream->lock, flags);
+	if (stream->open)
+		WRITE_ONCE(stream->control->pending, bytes);
+	spin_unlock_irqrestore(&stream->lock, flags);
+}
+EXPORT_SYMBOL_GPL(peerdma_stream_set_pending);
+
+void peerdma_stream_active(struct peerdma_stream *stream)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(&stream->lock, flags);
+	if (stream->open)
+		WRITE_ONCE(stream->control->active_ns, ktime_get_ns());
+	spin_unlock_irqrestore(&stream->lock, flags);
+}
+EXPORT_SYMBOL_GPL(peerdma_stream_active);
 
 void peerdma_stream_starved(struct peerdma_stream *stream)
 {

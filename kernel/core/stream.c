@@ -315,8 +315,14 @@ static int stop_engine(struct peerdma_mapping *map)
 static int stop_locked(struct peerdma_mapping *map, bool cancel)
 {
 	struct peerdma_stream *stream = map->stream;
-	int err = stop_engine(map);
+	int err;
 
+	if (cancel && map->state == PD_MAP_LIVE && stream->engine == PD_ENGINE_WAITING &&
+	    !READ_ONCE(stream->in_doubt)) {
+		pd_ring_reopen_books(stream);
+		stream->engine = PD_ENGINE_ACTIVE;
+	}
+	err = stop_engine(map);
 	if (map->state != PD_MAP_LIVE)
 		return err;
 	if (cancel)

@@ -71,6 +71,7 @@ struct peerdma_stream {
 /* ring.c */
 enum hrtimer_restart pd_ring_watch(struct hrtimer *timer);
 void pd_ring_open(struct peerdma_stream *stream);
+void pd_ring_reopen_books(struct peerdma_stream *stream);
 void pd_ring_reclaim(struct peerdma_stream *stream);
 int pd_ring_cancel(struct peerdma_stream *stream);
 void pd_ring_kick(struct peerdma_stream *stream);

@@ -38,6 +38,7 @@ PD_ATTR(capabilities, capabilities(dev));
 PD_ATTR(capture_channels, dev->desc.capture_channels);
 PD_ATTR(playback_channels, dev->desc.playback_channels);
 PD_ATTR(openers, openers(dev));
+PD_ATTR(fenced, peerdma_device_is_fenced(dev));
 PD_ATTR(bars, dev->desc.bars);
 PD_ATTR(irqs, dev->desc.irqs);
 PD_ATTR(alignment, dev->desc.alignment);
@@ -48,6 +49,7 @@ static struct attribute *pd_device_attrs[] = {
 	&dev_attr_capture_channels.attr,
 	&dev_attr_playback_channels.attr,
 	&dev_attr_openers.attr,
+	&dev_attr_fenced.attr,
 	&dev_attr_bars.attr,
 	&dev_attr_irqs.attr,
 	&dev_attr_alignment.attr,

@@ -94,7 +94,8 @@ static bool next_skip(struct xdma_channel *ch)
 	struct xdma_capture *c = &ch->capture;
 
 	report_loss(ch);
-	if (!c->mid_packet || !is_framed(ch) || c->skipped > SKIP_LIMIT(frame_room(ch))) {
+	if (!c->mid_packet || has_flag(ch, PEERDMA_STREAM_CONTINUOUS) ||
+	    c->skipped > SKIP_LIMIT(frame_room(ch))) {
 		c->skipping = false;
 		c->in_long_tail = false;
 		c->skipped = 0;
@@ -148,7 +149,7 @@ static void end_frame(struct xdma_channel *ch, u32 flags)
 	if (c->dropping) {
 		peerdma_stream_lose(ch->stream, 1, ch->moved);
 	} else if (c->fresh && flags == PEERDMA_FRAME_SHORT) {
-		/* This is the rest of a packet that the channel's last user began. */
+		/* This is the rest of a packet whose start was lost. */
 		peerdma_stream_lose(ch->stream, 1, ch->moved);
 		peerdma_stream_rewind(ch->stream);
 	} else {
@@ -300,7 +301,7 @@ void xdma_capture_settle(struct xdma_channel *ch)
 		end_frame(ch, c->short_flags);
 	} else if (c->dropping) {
 		c->lost_bytes += ch->moved;
-		c->skipping = true;
+		c->fresh = true;
 		c->dropping = false;
 		ch->moved = 0;
 	} else if (ch->moved && goes_on_in_slot(ch)) {
@@ -367,4 +368,7 @@ void xdma_capture_begin(struct xdma_channel *ch)
 	c->fresh &= c->mid_packet && !has_flag(ch, PEERDMA_STREAM_CONTINUOUS);
 	if (c->mid_packet && is_framed(ch))
 		c->careful = max(c->careful, 1U);
+
+	/* A frame's length shows whether it is whole. The rest of a packet would pass for a packet. */
+	c->skipping |= c->fresh && !is_framed(ch);
 }

@@ -120,6 +120,7 @@ int xdma_engine_start(struct xdma_channel *ch, struct peerdma_mapping *map)
 	ch->granted = 0;
 	ch->reaped = 0;
 	ch->reaped_beats = 0;
+	ch->watched_beats = 0;
 	ch->job.length = 0;
 	ch->frames = 0;
 	ch->moderated = false;
@@ -256,6 +257,8 @@ void xdma_engine_halt(struct xdma_channel *ch)
 	bool at_once = !ch->card->streaming || ch->failed;
 
 	if (ch->state == XDMA_RUNNING) {
+		/* A credit that came after the halt would be left over for the next run. */
+		ch->issued = ch->granted;
 		if (!at_once) {
 			ch->ring->descriptors[ch->granted % XDMA_RING].control = 0;
 			writel(1, ch->fetcher + XDMA_CREDITS);
@@ -294,6 +297,23 @@ u32 xdma_engine_underway(struct xdma_channel *ch)
 	if (ch->late_since || ch->reaped == ch->granted)
 		return 0;
 	return bytes <= xdma_issued(ch, ch->reaped)->length ? bytes : 0;
+}
+
+/* What a halted H2C engine has yet to send of its current descriptor. */
+u32 xdma_engine_pending(struct xdma_channel *ch)
+{
+	if (ch->reaped == ch->granted)
+		return 0;
+	return xdma_issued(ch, ch->reaped)->length - xdma_engine_underway(ch);
+}
+
+/* Whether the engine has moved data since the last call. */
+bool xdma_engine_has_moved(struct xdma_channel *ch)
+{
+	u32 before = ch->watched_beats;
+
+	ch->watched_beats = readl(ch->regs + XDMA_PERF_BEATS);
+	return ch->watched_beats != before;
 }
 
 /* An engine that waits for its source holds a descriptor. One that fetches none is dead. */

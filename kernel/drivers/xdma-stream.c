@@ -293,6 +293,7 @@ int xdma_stream_stop(struct xdma_channel *ch, struct peerdma_mapping *map)
 		answer = 0;
 	} else if (answer > 0 && !ch->orphaned && ch->h2c) {
 		peerdma_stream_progress(ch->stream, ch->moved, xdma_engine_underway(ch));
+		peerdma_stream_set_pending(ch->stream, xdma_engine_pending(ch));
 	} else if (answer > 0 && !ch->orphaned) {
 		xdma_capture_progress(ch);
 	}

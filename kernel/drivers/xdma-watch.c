@@ -11,25 +11,38 @@
 #define SECOND_LOOK_NS (100 * NSEC_PER_MSEC)
 #define POLL_NS (250 * NSEC_PER_USEC)
 
-static bool is_dead(struct xdma_card *card)
+/* Returns false if the engine is stuck. */
+static bool check_channel(struct xdma_channel *ch)
 {
-	bool stuck = false;
 	unsigned long flags;
+	bool stuck;
+
+	spin_lock_irqsave(&ch->lock, flags);
+	stuck = xdma_engine_is_stuck(ch);
+	if (ch->started && xdma_engine_has_moved(ch))
+		peerdma_stream_active(ch->stream);
+	spin_unlock_irqrestore(&ch->lock, flags);
+	return !stuck;
+}
+
+/* Returns false if the card is dead. */
+static bool check_card(struct xdma_card *card)
+{
 	unsigned int i;
 
 	if (!xdma_card_answers(card)) {
 		dev_err(&card->pdev->dev,
 			"the card no longer answers; if a reset does not help, remove and rescan it\n");
-		return true;
+		return false;
 	}
 	for (i = 0; i < card->nr_channels; i++) {
-		spin_lock_irqsave(&card->channels[i]->lock, flags);
-		stuck |= xdma_engine_is_stuck(card->channels[i]);
-		spin_unlock_irqrestore(&card->channels[i]->lock, flags);
+		if (!check_channel(card->channels[i])) {
+			dev_err(&card->pdev->dev,
+				"an engine fetches no descriptors; check the card's clocks\n");
+			return false;
+		}
 	}
-	if (stuck)
-		dev_err(&card->pdev->dev, "an engine fetches no descriptors; check the card's clocks\n");
-	return stuck;
+	return true;
 }
 
 /* The sources that may have something to say. */
@@ -96,7 +109,7 @@ static enum hrtimer_restart watch(struct hrtimer *timer)
 		look(card);
 		if (ktime_sub(now, card->checked) >= WATCH_NS) {
 			card->checked = now;
-			if (is_dead(card))
+			if (!check_card(card))
 				peerdma_device_failed(card->dev);
 		}
 	}

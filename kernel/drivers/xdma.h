@@ -68,7 +68,7 @@ struct xdma_capture {
 	u64 lost_bytes;
 
 	u32 reported;			/* bytes of an orphaned descriptor that count as lost already */
-	bool fresh;			/* no frame has ended since another user had the channel */
+	bool fresh;			/* no frame has ended since the start of a packet was lost */
 	bool restarted;			/* in mid-packet, and no frame has ended since */
 	bool probing;			/* the head is armed, and has no slot yet */
 	bool has_head;			/* the oldest frame began in the head, and has a slot */
@@ -128,6 +128,7 @@ struct xdma_channel {
 
 	ktime_t late_since;		/* a writeback has been missing; or 0 */
 	ktime_t unfetched_since;	/* the engine has ignored all its credits; or 0 */
+	u32 watched_beats;
 	unsigned long event_jiffies;	/* when it last had a cause to interrupt */
 
 	/* While it is being stopped. */
@@ -218,6 +219,8 @@ void xdma_engine_halt(struct xdma_channel *ch);
 int xdma_engine_check_idle(struct xdma_channel *ch);
 s64 xdma_engine_quiet_ms(struct xdma_channel *ch);
 u32 xdma_engine_underway(struct xdma_channel *ch);
+u32 xdma_engine_pending(struct xdma_channel *ch);
+bool xdma_engine_has_moved(struct xdma_channel *ch);
 bool xdma_engine_is_stuck(struct xdma_channel *ch);
 void xdma_engine_moderate(struct xdma_channel *ch, bool must_poll);
 void xdma_engine_interrupt(struct xdma_channel *ch);

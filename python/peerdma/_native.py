@@ -70,7 +70,7 @@ class StreamStats(ctypes.Structure):
         ("size", u32),
         ("flags", u32),
         *((name, u64) for name in ("frames", "bytes", "lost", "lost_bytes", "unfinished")),
-        ("starved", u64),
+        *((name, u64) for name in ("starved", "pending", "active_ns")),
     )
 
 
@@ -139,7 +139,6 @@ for _name, _types in _ARGUMENTS.items():
 lib.peerdma_last_error.restype = c_char_p
 lib.peerdma_source_name.restype = c_char_p
 lib.peerdma_version.restype = c_char_p
-lib.peerdma_stream_lost.restype = u64
 glue.glue_capsule.argtypes = (ctypes.py_object, _P, ctypes.c_bool)
 glue.glue_capsule.restype = ctypes.py_object
 glue.glue_buffer_base.restype = ctypes.py_object

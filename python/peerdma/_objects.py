@@ -164,6 +164,10 @@ class Device(Resource):
     ) -> Stream:
         """Divide a buffer into slots, by default as many as fit. The stream is not yet started."""
         layout = Layout.parse(shape, dtype)
+        if packets and (drop or continuous):
+            raise ValueError("packets keeps every packet, so it cannot go with drop or continuous")
+        if playback and drop:
+            raise ValueError("drop is for a capture; a playback sends every frame")
         if packets and not playback and layout.size % 64:
             raise ValueError(f"packets need a shape of a multiple of 64 bytes, not {layout.size}")
         flags = (

@@ -39,6 +39,7 @@ class Stream(Resource):
         self._memory = buffer._handle
         self._layout, self._gpu = layout, gpu
         self._also_close: Resource | None = None
+        self._stats = StreamStats(ctypes.sizeof(StreamStats))
         _streams.add(self)
 
     def start(self) -> None:
@@ -61,24 +62,28 @@ class Stream(Resource):
         other, self._also_close = self._also_close, None
         try:
             self._halt()
+            self._read_stats()
             super().close()
         finally:
             if other:
                 other.close()
 
+    def _read_stats(self) -> StreamStats:
+        """A closed stream keeps its last figures."""
+        if self._handle.try_hold():
+            lib.peerdma_stream_get_stats(self._handle.pointer, ctypes.byref(self._stats))
+            self._handle.drop()
+        return self._stats
+
     @property
     def lost(self) -> int:
         """How many frames have been dropped."""
-        with self._handle as stream:
-            return int(lib.peerdma_stream_lost(stream))
+        return int(self._read_stats().lost)
 
     @property
     def starved(self) -> int:
         """How often the engine had no slot."""
-        stats = StreamStats(ctypes.sizeof(StreamStats))
-        with self._handle as stream:
-            check(lib.peerdma_stream_get_stats(stream, ctypes.byref(stats)))
-        return int(stats.starved)
+        return int(self._read_stats().starved)
 
     def fileno(self) -> int:
         """For select and asyncio. When it is readable, call acquire(0) until Timeout."""

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from itertools import islice, permutations
 
@@ -171,6 +172,7 @@ def test_errors_carry_their_cause():
         ({"shape": 1.5}, TypeError, "integer"),
         ({"shape": 1 << 70}, ValueError, "frame size"),
         ({"dtype": "complex64"}, ValueError, "uint16"),
+        ({"packets": True, "drop": True}, ValueError, "keeps every packet"),
         ({"slots": -1}, ValueError, "slots"),
         ({"slots": 1 << 20}, peerdma.Error, "limits"),
         ({"rate": -1}, peerdma.Error, "rate"),
@@ -189,6 +191,13 @@ def test_errors_carry_their_cause():
         frame.__dlpack__(dl_device=(2, 0))
     with raises(ValueError, "released"):
         memoryview(frame)
+
+
+def test_a_closed_stream_keeps_its_figures():
+    with capture(slots=1, drop=True, rate=1000) as stream, stream.acquire():
+        while not stream.lost:
+            time.sleep(0.01)
+    assert stream.lost and stream.starved
 
 
 def test_a_program_may_exit_with_everything_open():

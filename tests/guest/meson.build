@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 programs = [
   'cache', 'gpu-memory', 'host-memory', 'jetson', 'kernel-api', 'nic', 'noncoherent', 'pci',
-  'real-card', 'small-bar', 'stream', 'transfers', 'views', 'xdma', 'xdma-layouts',
+  'real-card', 'reports', 'small-bar', 'stream', 'transfers', 'views', 'xdma', 'xdma-layouts',
 ]
 foreach name : programs
   guest_tests += executable(
@@ -53,7 +53,7 @@ boots += [
   ['memory', 'quick', cards + ['--gpu', 'discrete,count=2'], memory],
   ['streams', 'quick', cards,
    ['FRAMES=1000 test-capture', 'test-stream', 'test-xdma', 'test-transfers']],
-  ['real-card', 'quick', real_cards, ['test-real-card']],
+  ['real-card', 'quick', real_cards, ['test-real-card', 'test-reports']],
   ['bar-layouts', 'quick', bar_layouts, ['test-probe']],
   ['streams-lazy', 'quick', ['--iommu', 'lazy'], ['FRAMES=1000 test-capture', 'test-bench']],
   ['iommu-off', 'quick', off + cards + grabber + others,
@@ -66,7 +66,7 @@ boots += [
   ['sanitizer-memory', 'quick', debug + cards, memory],
   ['sanitizer-streams', 'quick', debug + cards + grabber + others, streams + devices],
   ['sanitizer-jetson', 'quick', debug + jetson + cards + grabber, on_jetson],
-  ['sanitizer-real-card', 'slow', debug + real_cards, ['test-real-card']],
+  ['sanitizer-real-card', 'slow', debug + real_cards, ['test-real-card', 'test-reports']],
   ['arm64-jetson', 'quick', arm64 + jetson + cards + grabber + ['--append', 'init_on_alloc=0'],
    on_jetson + ['CASES="readme_program grabber_with_no_kernel_code" test-examples', 'test-copy']],
   ['arm64-noncoherent', 'quick', arm64 + jetson + cards + ['--noncoherent'],

@@ -265,14 +265,25 @@ CASE(a_drain_times_out_on_a_silent_sink_and_says_what_went_out)
 	EQ(peerdma_read64(card, SINK + XDMA_CH_BYTES), 3 * FRAME);
 }
 
-CASE(the_command_warns_of_starvation_and_leaves_a_file_alone_without_a_frame)
+CASE(a_second_cancel_sees_the_piece_that_has_gone_out_since)
 {
-	open_card(1);
-	OK(shell("cd /tmp; peerdma capture xdma1 -s 64K -n 8 --slots 1 --json >out 2>err && "
-		 "! grep -q '\"starved\": 0' out && grep -q 'raise --slots' err"));
+	struct ring ring;
+	uint64_t sent;
 
-	set(CAMERA + XDMA_CH_FRAME_BUDGET, 0);
-	OK(shell(
-		"cd /tmp; echo kept >old; "
-		"! peerdma capture xdma1 -s 64K --timeout 0.1 -o old >out 2>err && grep -qx kept old"));
+	open_card(0);
+	set(SINK + XDMA_CH_STALL_AFTER, FRAME / 4);
+	ring = start(PEERDMA_STREAM_PLAYBACK, 0);
+	for (unsigned i = 0; i < 3; i++)
+		OK(peerdma_stream_queue(ring.stream, next_frame(ring.stream)));
+	EVENTUALLY(peerdma_read64(card, SINK + XDMA_CH_BYTES) == FRAME / 4);
+	FAILS(peerdma_stream_cancel(ring.stream, &sent), EBUSY, "still holds a piece");
+	EQ(sent, FRAME / 4);
+	EQ(books(ring).pending, FRAME * 3 / 4);
+
+	set_flag(SINK, XDMA_FLAG_PAUSE, false);
+	EVENTUALLY(!peerdma_stream_cancel(ring.stream, &sent));
+	EQ(sent, FRAME);
+	EQ(books(ring).pending, 0);
+	EQ(books(ring).lost, 2);
+	EQ(peerdma_read64(card, SINK + XDMA_CH_BYTES), FRAME);
 }

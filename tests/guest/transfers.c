@@ -129,7 +129,7 @@ CASE(each_cause_has_its_own_error_and_the_channel_works_on)
 
 	peerdma_write32(card, XDMA_USER_CARD_HOSTILE, XDMA_CARD_ALL_ONES);
 	EQ(peerdma_mapping_transfer(map, &t, WAIT_MS), -EIO);
-	EQ(next_event(rig.ctx).type, PEERDMA_EVENT_FENCED);
 	OK(peerdma_mapping_transfer(map, &t, WAIT_MS));
+	EQ(next_event(rig.ctx).type, PEERDMA_EVENT_FENCED);
 	check_card_memory();
 }

@@ -66,7 +66,7 @@ static void check_framing(const struct source *source, const struct peerdma_fram
 		CHECK(end <= packet.end);
 	else
 		EQ(end, packet.is_open ? -1 : packet.end);
-	if (!(frame->flags & PEERDMA_FRAME_GAP))
+	if (!(frame->flags & PEERDMA_FRAME_GAP) || (source->shape == PACKETS && !frame->position))
 		EQ(start != packet.start, continued);
 }
 

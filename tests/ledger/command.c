@@ -284,6 +284,9 @@ static void play(void)
 	for (int64_t at = 0; at < run.given; at++)
 		digest = XDMA_DIGEST(digest, data[at]);
 	EQ(counter(XDMA_CH_DIGEST), digest);
+	resume_channel();
+	EVENTUALLY(!is_in_state(XDMA_STATE_BUSY));
+	EQ(counter(XDMA_CH_BYTES), run.given + reported(&run, "pending_bytes"));
 	check_status(&run);
 	if (!run.count)
 		EQ(run.status, run.given != (int64_t)size);

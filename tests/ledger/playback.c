@@ -125,12 +125,18 @@ static void cancel(struct playback *p)
 	int err = peerdma_stream_cancel(p->ring.stream, &sent);
 
 	check_between(sent, before);
-	OK(peerdma_stream_start(p->ring.stream));
+	sent += ring_stats(&p->ring).pending;
 	if (err) {
 		note("(waits)");
 		EQ(err, -EBUSY);
-		sent = drain(p);
 	}
+	if (err && draw_whether(2, "(again)")) {
+		resume_channel();
+		EVENTUALLY(!peerdma_stream_cancel(p->ring.stream, NULL));
+	}
+	OK(peerdma_stream_start(p->ring.stream));
+	if (err)
+		EQ(drain(p), sent);
 	EQ(sent, counter(XDMA_CH_BYTES));
 	cut_at(p, sent, false);
 }

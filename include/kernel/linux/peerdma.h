@@ -468,6 +468,21 @@ void peerdma_stream_complete_head(struct peerdma_stream *stream, u64 length, uns
 void peerdma_stream_progress(struct peerdma_stream *stream, u64 done, u64 underway);
 
 /**
+ * peerdma_stream_set_pending() - from the stop hook, tell what a waiting engine has yet to send
+ * @stream: a playback stream
+ * @bytes: that go out when the sink takes them, whatever the program does
+ */
+void peerdma_stream_set_pending(struct peerdma_stream *stream, u64 bytes);
+
+/**
+ * peerdma_stream_active() - tell that data is moving, so that a slow source is not taken for silent
+ * @stream: the stream
+ *
+ * A few calls a second are enough.
+ */
+void peerdma_stream_active(struct peerdma_stream *stream);
+
+/**
  * peerdma_stream_starved() - count that the engine had no work, and flag the next frame to complete
  * @stream: the stream
  *
