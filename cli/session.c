@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* A stream from set-up to report, with its progress line. */
 #include <errno.h>
+#include <glob.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 #include "session.h"
 #include "sysfs.h"
 
+#define CARD_FOLDER "/sys/class/peerdma/peerdma-"
 #define DEFAULT_TIMEOUT 10
 #define PROGRESS_INTERVAL 0.2
 
@@ -24,6 +26,31 @@ static uint32_t default_slots(uint64_t frame_size)
 	return (uint32_t)MAX(MIN(slots, (128 << 20) / frame_size), 2);
 }
 
+/* Opening a fenced card resets it. Which card the user means is known only afterwards. */
+static int open_and_tell_of_reset(struct session *s)
+{
+	glob_t cards = { 0 };
+	int err;
+
+	glob(CARD_FOLDER "*", 0, NULL, &cards);
+	for (size_t i = 0; i < cards.gl_pathc; i++)
+		if (sysfs_number(cards.gl_pathv[i], "fenced") <= 0)
+			cards.gl_pathv[i][strlen(CARD_FOLDER)] = '\0';
+
+	s->device_info.size = sizeof(s->device_info);
+	err = peerdma_device_open(s->ctx, s->device, &s->dev);
+	if (!err)
+		peerdma_device_get_info(s->dev, &s->device_info);
+
+	for (size_t i = 0; !err && i < cards.gl_pathc; i++)
+		if (!strcmp(cards.gl_pathv[i] + strlen(CARD_FOLDER), s->device_info.name))
+			complain("%s had failed or was reset from outside, so this run resets it. "
+				 "If its logic needs settings, write them and run again",
+				 s->device);
+	globfree(&cards);
+	return err;
+}
+
 static int open_device(struct session *s, const struct command *command, bool playback)
 {
 	const struct peerdma_device_info *info = &s->device_info;
@@ -35,14 +62,12 @@ static int open_device(struct session *s, const struct command *command, bool pl
 		return complain_of_library();
 
 	/* With the modules in order, an unknown name is the user's mistake. */
-	err = peerdma_device_open(s->ctx, s->device, &s->dev);
+	err = open_and_tell_of_reset(s);
 	if (err == -ENOENT && !peerdma_event_fd(s->ctx, &fd))
 		usage_error(command, "%s", peerdma_last_error());
 	if (err)
 		return complain("%s: %s", s->device, peerdma_last_error());
 
-	s->device_info.size = sizeof(s->device_info);
-	peerdma_device_get_info(s->dev, &s->device_info);
 	if (!(info->capabilities & PEERDMA_CAN_STREAM))
 		return complain("%s has no streams of its own: it is %s", info->name,
 				info->capabilities & PEERDMA_CAN_TRANSFER ?
@@ -114,14 +139,6 @@ int session_open(struct session *s, const struct command *command, unsigned flag
 
 bool session_start(struct session *s)
 {
-	char folder[96];
-
-	snprintf(folder, sizeof(folder), "/sys/class/peerdma/peerdma-%s", s->device_info.name);
-	if (sysfs_number(folder, "fenced") > 0)
-		complain("%s has failed or was reset from outside, so this run resets it. If its "
-			 "logic needs settings, write them and run again",
-			 s->device);
-
 	s->started = nanoseconds();
 	if (!peerdma_stream_start(s->stream))
 		return true;
