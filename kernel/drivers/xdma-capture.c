@@ -279,6 +279,10 @@ int xdma_capture_reap(struct xdma_channel *ch, int done)
 			peerdma_stream_starved(ch->stream);
 		account(ch, &meta, length, eop);
 	}
+
+	/* A halted engine may wait for good. Only a short frame must go out before the loss. */
+	if (c->skipping && !c->short_pending && !ch->orphaned)
+		report_loss(ch);
 	return 0;
 }
 

@@ -92,6 +92,9 @@ static void stop(struct capture *c)
 		note("(waits)");
 	if (!c->may_lose && (c->books.frames || !c->inherited_loss))
 		EQ(stats.lost_bytes, c->inherited_loss);
+	/* The next run can begin in mid-frame, where this source starts its packet anew. */
+	c->may_lose |=
+		waits && c->source->shape == FRAMED && !(c->source->flags & XDMA_FLAG_RESUME);
 	if (c->ring.config.limit)
 		CHECK(c->since_start <= c->ring.config.limit);
 }
