@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cpu-clock.h"
@@ -128,6 +129,17 @@ static void play_frames(struct play *p)
 	cancel(s);
 }
 
+/* A signal may come after the last byte, but before the end of the file has been read. */
+static bool has_played_all(const struct play *p)
+{
+	struct stat status;
+
+	if (p->at_end)
+		return p->s.frames == p->queued;
+	return !fstat(p->fd, &status) && S_ISREG(status.st_mode) &&
+	       (uint64_t)status.st_size == p->s.bytes;
+}
+
 static int judge(struct play *p)
 {
 	struct session *s = &p->s;
@@ -137,7 +149,7 @@ static int judge(struct play *p)
 			 " times. A sink that cannot wait had a gap "
 			 "there; raise --slots, or supply the frames faster",
 			 s->device, s->stats.starved);
-	if (p->input && !p->loop && !s->limit && !(p->at_end && s->frames == p->queued))
+	if (p->input && !p->loop && !s->limit && !has_played_all(p))
 		session_fail(s, "only the first %" PRIu64 " bytes of %s were played", s->bytes,
 			     p->input);
 	if (s->stats.pending)

@@ -16,6 +16,7 @@ struct capture {
 	} consumer;
 
 	bool may_lose, sent_misfit;
+	bool may_spoil; /* a run can begin in mid-frame, where the source starts its packet anew */
 	uint64_t inherited_loss; /* bytes that the channel's last stream had begun */
 	uint64_t since_start;	 /* whole frames */
 	struct held {
@@ -92,9 +93,9 @@ static void stop(struct capture *c)
 		note("(waits)");
 	if (!c->may_lose && (c->books.frames || !c->inherited_loss))
 		EQ(stats.lost_bytes, c->inherited_loss);
-	/* The next run can begin in mid-frame, where this source starts its packet anew. */
-	c->may_lose |=
+	c->may_spoil |=
 		waits && c->source->shape == FRAMED && !(c->source->flags & XDMA_FLAG_RESUME);
+	c->may_lose |= c->may_spoil;
 	if (c->ring.config.limit)
 		CHECK(c->since_start <= c->ring.config.limit);
 }
@@ -138,7 +139,7 @@ static void send_burst(struct capture *c, uint32_t packets)
 /* A stream that drops frames drops none of a burst that its free slots can hold. */
 static void burst_into_free_slots(struct capture *c)
 {
-	bool fits = c->source->shape == FRAMED && !c->ring.config.limit;
+	bool fits = c->source->shape == FRAMED && !c->ring.config.limit && !c->may_spoil;
 	bool inherits = c->inherited_loss && !c->books.frames;
 	uint64_t lost;
 
@@ -274,7 +275,7 @@ static struct capture run_stream(struct capture c, bool may_die, bool is_last)
 	stop(&c);
 	give_all_back(&c);
 	stats = ring_stats(&c.ring);
-	heir.may_lose = c.sent_misfit;
+	heir.may_lose = c.sent_misfit || c.may_spoil;
 	heir.books.origin_high = c.books.origin_high + accounted(&stats);
 	heir.books.origin_low = heir.books.origin_high - (int64_t)stats.unfinished;
 
