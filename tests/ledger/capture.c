@@ -143,6 +143,8 @@ static void burst_into_free_slots(struct capture *c)
 	bool inherits = c->inherited_loss && !c->books.frames;
 	uint64_t lost;
 
+	/* An engine that was halted for a misfit may hold on to a descriptor until the burst. */
+	fits &= !c->sent_misfit || !(c->source->flags & XDMA_FLAG_BUSY_WAITING);
 	send_burst(c, 0);
 	lost = ring_stats(&c->ring).lost_bytes;
 	send_burst(c, 1 + draw(c->ring.config.slots));
