@@ -71,13 +71,24 @@ void pd_stream_end(struct peerdma_stream *stream, int error)
 	spin_unlock_irq(&stream->lock);
 }
 
+/* A capture's slot begins anew, and what it held is no longer on its way. */
+static void forget_progress(struct peerdma_stream *stream)
+{
+	if (is_playback(stream))
+		return;
+	stream->progress = 0;
+	WRITE_ONCE(stream->control->unfinished, 0);
+}
+
 void peerdma_stream_fail(struct peerdma_stream *stream, int error)
 {
 	unsigned long flags;
 
 	spin_lock_irqsave(&stream->lock, flags);
-	if (stream->open)
+	if (stream->open) {
+		forget_progress(stream);
 		end_locked(stream, error);
+	}
 	spin_unlock_irqrestore(&stream->lock, flags);
 }
 EXPORT_SYMBOL_GPL(peerdma_stream_fail);
@@ -237,9 +248,8 @@ static void return_cancelled(struct peerdma_stream *stream)
 void pd_ring_reclaim(struct peerdma_stream *stream)
 {
 	spin_lock_irq(&stream->lock);
-	if (!is_playback(stream))
-		stream->progress = 0;
-	else if (stream->in_doubt)
+	forget_progress(stream);
+	if (is_playback(stream) && stream->in_doubt)
 		stream->cancelled = max(stream->cancelled, stream->taken - stream->completed);
 	stream->taken = stream->completed;
 	WRITE_ONCE(stream->control->pending, 0);

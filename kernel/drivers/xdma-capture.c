@@ -368,6 +368,8 @@ void xdma_capture_begin(struct xdma_channel *ch)
 
 	report_loss(ch);
 	c->reported = 0;
+	if (!c->skipping)
+		c->skipped = 0;
 	c->restarted = c->mid_packet && !c->fresh;
 	c->fresh &= c->mid_packet && !has_flag(ch, PEERDMA_STREAM_CONTINUOUS);
 	if (c->mid_packet && is_framed(ch))

@@ -114,6 +114,12 @@ static void take_or_wait(struct capture *c)
 	}
 }
 
+/* An engine that is halted for a misfit may keep a descriptor, and its slot, until data comes. */
+static bool may_wait_out_of_step(const struct capture *c)
+{
+	return c->sent_misfit && c->source->flags & XDMA_FLAG_BUSY_WAITING;
+}
+
 static bool has_caught_up(struct capture *c)
 {
 	bool silent = !get(XDMA_CH_FRAME_BUDGET) && !is_in_state(XDMA_STATE_MID_FRAME);
@@ -125,7 +131,8 @@ static bool has_caught_up(struct capture *c)
 	stats = ring_stats(&c->ring);
 	if (c->source->shape == CONTINUOUS)
 		given -= c->source->frame_size - 1;
-	return silent && accounted(&stats) >= given && stats.frames == c->books.frames;
+	return silent && (accounted(&stats) >= given || may_wait_out_of_step(c)) &&
+	       stats.frames == c->books.frames;
 }
 
 /* Nothing is held back: once the source falls silent, all that it gave arrives without a stop. */
@@ -143,8 +150,7 @@ static void burst_into_free_slots(struct capture *c)
 	bool inherits = c->inherited_loss && !c->books.frames;
 	uint64_t lost;
 
-	/* An engine that was halted for a misfit may hold on to a descriptor until the burst. */
-	fits &= !c->sent_misfit || !(c->source->flags & XDMA_FLAG_BUSY_WAITING);
+	fits &= !may_wait_out_of_step(c);
 	send_burst(c, 0);
 	lost = ring_stats(&c->ring).lost_bytes;
 	send_burst(c, 1 + draw(c->ring.config.slots));
@@ -277,6 +283,7 @@ static struct capture run_stream(struct capture c, bool may_die, bool is_last)
 	stop(&c);
 	give_all_back(&c);
 	stats = ring_stats(&c.ring);
+	heir.sent_misfit = c.sent_misfit;
 	heir.may_lose = c.sent_misfit || c.may_spoil;
 	heir.books.origin_high = c.books.origin_high + accounted(&stats);
 	heir.books.origin_low = heir.books.origin_high - (int64_t)stats.unfinished;
