@@ -266,6 +266,7 @@ void xdma_engine_halt(struct xdma_channel *ch)
 		ch->state = XDMA_HALTING;
 		ch->moved_at = ktime_get();
 		ch->flush_tried = false;
+		ch->mark_reaped = ch->reaped - 1;
 	}
 	if (ch->state == XDMA_HALTING &&
 	    (at_once || has_work(ch, ch->granted + 1) || xdma_engine_check_idle(ch) != -EBUSY)) {
@@ -286,6 +287,21 @@ s64 xdma_engine_quiet_ms(struct xdma_channel *ch)
 		ch->flush_tried = false;
 	}
 	return ktime_ms_delta(now, ch->moved_at);
+}
+
+/* Whether, at the last look, it had moved far more than its descriptor holds without ending it. */
+bool xdma_engine_runs_away(struct xdma_channel *ch)
+{
+	u64 bytes;
+
+	if (ch->mark_reaped != ch->reaped) {
+		ch->mark_reaped = ch->reaped;
+		ch->mark_beats = ch->seen_beats;
+	}
+	bytes = (u64)(ch->seen_beats - ch->mark_beats) * ch->card->beat;
+	return ch->reaped != ch->granted &&
+	       bytes > 2ULL * xdma_issued(ch, ch->reaped)->length + ch->card->beat &&
+	       !xdma_engine_completed(ch);
 }
 
 /* The bytes moved for the current descriptor at the last look, if the card's counter makes sense. */

@@ -196,6 +196,7 @@ static void orphan(struct xdma_channel *ch)
 static int poll_stop(struct xdma_channel *ch, unsigned int quiet_ms)
 {
 	struct peerdma_mapping *map = ch->map;
+	bool moving;
 
 	xdma_engine_take_events(ch);
 	xdma_engine_halt(ch);
@@ -210,9 +211,11 @@ static int poll_stop(struct xdma_channel *ch, unsigned int quiet_ms)
 		return -EIO;
 	if (ch->failed || readl(ch->regs + XDMA_CONTROL) & XDMA_RUN)
 		return -EBUSY;
-	if (xdma_engine_quiet_ms(ch) < quiet_ms || ch->late_since)
-		return PEERDMA_STOP_DRAINING;
-	return PEERDMA_STOP_WAITING;
+
+	moving = xdma_engine_quiet_ms(ch) < quiet_ms || ch->late_since;
+	if (xdma_engine_runs_away(ch))
+		return -EBUSY;
+	return moving ? PEERDMA_STOP_DRAINING : PEERDMA_STOP_WAITING;
 }
 
 /* The flush timeout holds for the whole card, and would cut the frames of a capture that runs. */

@@ -59,7 +59,7 @@ static int stop_locked(struct xdma_channel *ch)
 	finish(ch, -ECANCELED);
 	err = xdma_engine_check_idle(ch);
 	if (err == -EBUSY && xdma_engine_quiet_ms(ch) < PEERDMA_DEFAULT_STOP_TIMEOUT_MS / 2 &&
-	    !(readl(ch->regs + XDMA_CONTROL) & XDMA_RUN))
+	    !xdma_engine_runs_away(ch) && !(readl(ch->regs + XDMA_CONTROL) & XDMA_RUN))
 		return PEERDMA_STOP_DRAINING;
 	if (err)
 		return err;

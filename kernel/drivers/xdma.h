@@ -135,6 +135,8 @@ struct xdma_channel {
 	ktime_t stop_began;
 	ktime_t moved_at;
 	u32 seen_beats;
+	u32 mark_reaped;		/* the descriptor that it was last seen to be at */
+	u32 mark_beats;			/* when it was first seen there */
 	bool flush_tried;		/* since it last moved data */
 };
 
@@ -218,6 +220,7 @@ void xdma_engine_take_events(struct xdma_channel *ch);
 void xdma_engine_halt(struct xdma_channel *ch);
 int xdma_engine_check_idle(struct xdma_channel *ch);
 s64 xdma_engine_quiet_ms(struct xdma_channel *ch);
+bool xdma_engine_runs_away(struct xdma_channel *ch);
 u32 xdma_engine_underway(struct xdma_channel *ch);
 u32 xdma_engine_pending(struct xdma_channel *ch);
 bool xdma_engine_has_moved(struct xdma_channel *ch);

@@ -302,14 +302,21 @@ static int64_t move(struct xdma_channel *ch, int64_t now, size_t limit)
 	return now;
 }
 
+/* The data counter sees these beats as it sees any others. */
 static int64_t overrun(struct xdma_channel *ch, int64_t now)
 {
 	struct xdma_engine *engine = &ch->engine;
+	uint64_t before = engine->overrun.bytes;
+	int64_t wake;
 
 	if (!engine->holding)
 		return CARD_NEVER;
-	return card_overrun(&ch->xdma->card, &engine->overrun, host_address(ch),
+	wake = card_overrun(&ch->xdma->card, &engine->overrun, host_address(ch),
 			    engine->current.length, ch->c2h, now);
+	if (engine->perf.control & XDMA_PERF_ARM)
+		engine->perf.beats +=
+			DIV_ROUND_UP(engine->overrun.bytes - before, ch->xdma->config.datapath);
+	return wake;
 }
 
 /* A step of an engine that is still Busy after Run was cleared. */

@@ -218,8 +218,20 @@ CASE(a_dead_camera_in_mid_frame_does_not_hold_up_cuda_free)
 	start(XDMA_STREAM, GPU, SHORT_TIMEOUT_MS);
 	set_channel(card, 0, XDMA_CH_FLAGS, XDMA_FLAG_PAUSE | XDMA_FLAG_BUSY_WAITING);
 	memory_free(engine.memory);
-	CHECK(!is_bus_master(card.address));
+	CHECK(is_silent(card, 0));
 	set_channel(card, 0, XDMA_CH_FLAGS, 0);
+	check_card_works();
+}
+
+/* Nothing tells it from an engine that waits for its source. */
+CASE(an_engine_that_hangs_in_silence_keeps_its_memory_until_cuda_free)
+{
+	start(XDMA_STREAM, GPU, SHORT_TIMEOUT_MS);
+	set_channel(card, 0, XDMA_CH_HOSTILE, XDMA_HOSTILE_STUCK_BUSY);
+	EQ(destroy(engine.ctx, engine.buf), -EBUSY);
+	EQ(system_status().quarantined, 1);
+	memory_free(engine.memory);
+	CHECK(!is_bus_master(card.address));
 	check_card_works();
 }
 
