@@ -2,6 +2,7 @@
 /* The rest of XDMA. xdma0 streams on four channels each way, and xdma1 is memory-mapped. */
 #include <poll.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/eventfd.h>
 
 #include "round-trip.h"
@@ -350,6 +351,18 @@ CASE(a_user_interrupt_that_meets_its_wait_fires_once)
 }
 
 /* Each camera has a process of its own. One stalls in mid-frame, so its engine cannot stop. */
+/* Between two frames the engine may have no slot, and so nothing to hold on to. */
+static bool has_died_in_mid_frame(unsigned channel)
+{
+	if (!(peerdma_read32(card, channel + XDMA_CH_FLAGS) & XDMA_FLAG_PAUSE))
+		return false;
+	if (peerdma_read32(card, channel + XDMA_CH_STATE) & XDMA_STATE_MID_FRAME)
+		return true;
+	peerdma_write32(card, channel + XDMA_CH_STALL_AFTER, 64);
+	peerdma_write32(card, channel + XDMA_CH_FLAGS, XDMA_FLAG_BUSY_WAITING);
+	return false;
+}
+
 CASE(three_cameras_lose_nothing_when_the_fourth_dies_and_is_closed)
 {
 	const unsigned dead = XDMA_USER_C2H(3);
@@ -369,12 +382,14 @@ CASE(three_cameras_lose_nothing_when_the_fourth_dies_and_is_closed)
 			c, c);
 		pids[c] = fork();
 		if (!pids[c])
-			_exit(execl("/bin/sh", "sh", "-c", command, NULL));
+			_exit(prctl(PR_SET_PDEATHSIG, SIGKILL) ?:
+				      execl("/bin/sh", "sh", "-c", command, NULL));
 	}
 	for (unsigned c = 0; c < 4; c++)
 		EVENTUALLY(peerdma_read64(card, XDMA_USER_C2H(c) + XDMA_CH_FRAMES) > 10);
 
 	peerdma_write32(card, dead + XDMA_CH_FLAGS, XDMA_FLAG_PAUSE | XDMA_FLAG_BUSY_WAITING);
+	EVENTUALLY(has_died_in_mid_frame(dead));
 	kill(pids[3], SIGINT);
 	wait_for(pids[3]);
 	EQ(system_status().quarantined, 1);
