@@ -406,8 +406,8 @@ CASE(three_cameras_lose_nothing_when_the_fourth_dies_and_is_closed)
 		OK(shell("grep -q '\"corrupt\": 0, \"dropped\": 0,' /tmp/camera%u", c));
 	}
 
-	/* A silent camera is no reason for a reset, even with nobody left. */
-	EQ(system_status().quarantined, 1);
+	/* With nobody left the flush timeout takes the slot back, and no reset is needed. */
+	EVENTUALLY(!system_status().quarantined);
 	peerdma_write32(card, dead + XDMA_CH_FLAGS, 0);
 	OK(shell("peerdma capture xdma0 --channel 3 -s 256K -n 5 --verify >/dev/null 2>&1"));
 	EQ(peerdma_read64(card, XDMA_USER_RESETS), resets);
