@@ -148,14 +148,17 @@ static void burst_into_free_slots(struct capture *c)
 {
 	bool fits = c->source->shape == FRAMED && !c->ring.config.limit && !c->may_spoil;
 	bool inherits = c->inherited_loss && !c->books.frames;
+	/* The driver may be skipping to the end of a packet that the source has abandoned. */
+	bool may_skip_one = c->sent_misfit && !(c->source->flags & XDMA_FLAG_RESUME);
 	uint64_t lost;
 
 	fits &= !may_wait_out_of_step(c);
 	send_burst(c, 0);
 	lost = ring_stats(&c->ring).lost_bytes;
 	send_burst(c, 1 + draw(c->ring.config.slots));
+	lost = ring_stats(&c->ring).lost_bytes - lost;
 	if (fits && !inherits && !c->ring.is_dmabuf && c->books.origin_low == c->books.origin_high)
-		EQ(ring_stats(&c->ring).lost_bytes, lost);
+		EQ(lost, may_skip_one && lost ? c->source->frame_size : 0);
 	if (c->source->pace != BURSTY)
 		set(XDMA_CH_FRAME_BUDGET, XDMA_BUDGET_UNLIMITED);
 }
