@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 from . import apt, cache, sources
@@ -70,10 +71,39 @@ _CONFIGURE = [
     "--extra-ldflags=-no-pie",
     "--disable-stack-protector",
 ]
+# QEMU compiles most files with the flags of one of these two.
+_DEVICE_FILE = "/hw/misc/edu.c"
+_TARGET_FILE = "/accel/tcg/cputlb.c"
 
 
 def _program(arch: Arch) -> str:
     return f"qemu-system-{arch.cpu}"
+
+
+def _flags(objects: Path, source: str) -> list[str]:
+    """Return the flags that compile one of QEMU's files, made valid in any folder."""
+    database = json.loads((objects / "compile_commands.json").read_text())
+    words = shlex.split(next(item["command"] for item in database if item["file"].endswith(source)))
+    flags = []
+    for previous, word in zip(words, words[1 : words.index("-MD")]):
+        if previous in ("-iquote", "-isystem"):
+            word = str(objects / word)
+        elif word.startswith("-I"):
+            word = f"-I{objects / word[2:]}"
+        flags.append(word)
+    return flags
+
+
+def _compile(arch: Arch, source: Path, objects: Path, log: Log) -> None:
+    """Build with the header that every file includes precompiled, which saves a third of the time."""
+    header = source / "include/qemu/osdep.h"
+    precompiled = header.with_suffix(".h.gch")
+    precompiled.mkdir()
+    log.run(["ninja", "config-poison.h"], cwd=objects)
+    for name, example in (("common", _DEVICE_FILE), ("target", _TARGET_FILE)):
+        log.run(["cc", *_flags(objects, example), header, "-o", precompiled / name])
+    log.run(["ninja", f"-j{JOBS}", _program(arch)], cwd=objects)
+    shutil.rmtree(precompiled)  # it does not fit the models' flags
 
 
 def tree(arch: Arch) -> Path:
@@ -91,7 +121,7 @@ def tree(arch: Arch) -> Path:
         (source / f"configs/devices/{arch.cpu}-softmmu/lab.mak").write_text(devices)
         objects.mkdir()
         log.run([source / "configure", *options], cwd=objects)
-        log.run(["ninja", f"-j{JOBS}", _program(arch)], cwd=objects)
+        _compile(arch, source, objects, log)
 
     title = f"building QEMU for {arch.name}"
     return cache.entry(f"qemu-tree-{arch.name}", [devices, options], title, build, keep=2)
@@ -99,17 +129,7 @@ def tree(arch: Arch) -> Path:
 
 def model_flags(arch: Arch) -> list[str]:
     """Return the flags that compile a stock PCI device, made valid in any folder."""
-    objects = tree(arch) / "build"
-    database = json.loads((objects / "compile_commands.json").read_text())
-    command = next(item["command"] for item in database if item["file"].endswith("/misc/edu.c"))
-    words = shlex.split(command)
-    flags = []
-    for previous, word in zip(words, words[1 : words.index("-MD")]):
-        if previous in ("-iquote", "-isystem"):
-            word = str(objects / word)
-        elif word.startswith("-I"):
-            word = f"-I{objects / word[2:]}"
-        flags.append(word)
+    flags = _flags(tree(arch) / "build", _DEVICE_FILE)
     if arch == X86_64:
         flags += ["-iquote", str(tree(arch) / "source/target/i386")]  # for tcg-x86-*.c
     return flags
