@@ -59,7 +59,7 @@ static void stop(void)
 	check(peerdma_stream_stop(stream));
 	while (take_frame())
 		;
-	printf("Stop: the ring hands over its last %lu frames.\n", frames - before);
+	printf("Stop: the ring hands over its finished frames: %lu.\n", frames - before);
 }
 
 static void stall(void)
