@@ -95,7 +95,7 @@ def _flags(objects: Path, source: str) -> list[str]:
 
 
 def _compile(arch: Arch, source: Path, objects: Path, log: Log) -> None:
-    """Build with the header that every file includes precompiled, which saves a third of the time."""
+    """Precompile the header that every file includes, which saves a third, and then build."""
     header = source / "include/qemu/osdep.h"
     precompiled = header.with_suffix(".h.gch")
     precompiled.mkdir()
