@@ -25,14 +25,6 @@ static struct {
 	bool restarted;
 } seen;
 
-static struct peerdma_stream_stats books(void)
-{
-	struct peerdma_stream_stats stats = { .size = sizeof(stats) };
-
-	OK(peerdma_stream_get_stats(stream, &stats));
-	return stats;
-}
-
 static void start(void)
 {
 	seen.restarted = seen.frames;
@@ -101,7 +93,7 @@ static unsigned balance(void)
 		OK(peerdma_stream_queue(stream, enter(frame)));
 	EQ(err, -EPIPE);
 
-	stats = books();
+	stats = stream_stats(stream);
 	EQ(stats.frames, seen.frames);
 	EQ(stats.bytes, seen.bytes);
 	EQ(stats.lost, peerdma_stream_lost(stream));
@@ -135,7 +127,7 @@ ON_EACH_DEVICE(delivers_frames_in_order)
 ON_EACH_DEVICE(hands_over_a_full_ring_after_a_stop)
 {
 	open_and_start(0, 0);
-	EVENTUALLY(books().frames == SLOTS);
+	EVENTUALLY(stream_stats(stream).frames == SLOTS);
 	EQ(stop(), SLOTS);
 }
 
@@ -160,9 +152,9 @@ ON_EACH_DEVICE(counts_starvation_and_leaves_held_frames_alone)
 	open_and_start(0, 0);
 	hold_all(held);
 	first = check_frame(buf, held[0]);
-	EVENTUALLY((starved = books().starved));
+	EVENTUALLY((starved = stream_stats(stream).starved));
 	usleep(10 * 1000 * 1000 / FRAME_RATE);
-	EQ(books().starved, starved);
+	EQ(stream_stats(stream).starved, starved);
 
 	for (unsigned i = SLOTS; i--;) {
 		EQ(check_frame(buf, held[i]), first + i);
@@ -179,7 +171,7 @@ ON_EACH_DEVICE(counts_drops_at_once_and_marks_the_next_frame)
 
 	open_and_start(PEERDMA_STREAM_DROP, 0);
 	hold_all(held);
-	EVENTUALLY(books().lost >= seen.lost + 5);
+	EVENTUALLY(stream_stats(stream).lost >= seen.lost + 5);
 	for (unsigned i = 0; i < SLOTS; i++)
 		OK(peerdma_stream_queue(stream, held[i]));
 	frame = enter(next_frame(stream));

@@ -53,14 +53,6 @@ static struct ring start(unsigned flags, unsigned channel)
 	return ring;
 }
 
-static struct peerdma_stream_stats books(struct ring ring)
-{
-	struct peerdma_stream_stats stats = { .size = sizeof(stats) };
-
-	OK(peerdma_stream_get_stats(ring.stream, &stats));
-	return stats;
-}
-
 /* A first frame has GAP if the channel's last user left in the middle of a frame. */
 static uint32_t misfit_of(const struct peerdma_frame *frame)
 {
@@ -136,10 +128,11 @@ CASE(a_card_with_no_interrupts_is_polled_until_they_come)
 			 index));
 		ring = start(0, 0);
 		check_frames(ring.stream, ring.buf, 3 * SLOTS);
-		EQ(books(ring).flags, PEERDMA_STATS_POLLED);
+		EQ(stream_stats(ring.stream).flags, PEERDMA_STATS_POLLED);
 
 		set(XDMA_USER_CARD_HOSTILE, 0);
-		EVENTUALLY((check_frames(ring.stream, ring.buf, 1), !books(ring).flags));
+		EVENTUALLY(
+			(check_frames(ring.stream, ring.buf, 1), !stream_stats(ring.stream).flags));
 	}
 }
 
@@ -166,7 +159,7 @@ CASE(two_channels_on_one_vector_miss_no_edge)
 		rings[channel] = start(0, channel);
 	for (unsigned i = 0; i < 400; i++)
 		check_frames(rings[i % 2].stream, rings[i % 2].buf, 1);
-	EQ(books(rings[0]).flags | books(rings[1]).flags, 0);
+	EQ(stream_stats(rings[0].stream).flags | stream_stats(rings[1].stream).flags, 0);
 }
 
 CASE(closing_a_source_that_is_silent_in_mid_frame_resets_nothing)
@@ -224,7 +217,7 @@ CASE(one_byte_too_many_is_no_padding)
 	frame = next_frame(ring.stream);
 	EQ(misfit_of(frame), PEERDMA_FRAME_LONG);
 	EQ(frame->length, 1000);
-	EQ(books(ring).lost_bytes, 1);
+	EQ(stream_stats(ring.stream).lost_bytes, 1);
 }
 
 CASE(a_length_that_the_card_cannot_send_is_refused_and_the_slot_kept)
@@ -255,7 +248,7 @@ CASE(a_drain_times_out_on_a_silent_sink_and_says_what_went_out)
 	ring = start(PEERDMA_STREAM_PLAYBACK, 0);
 	for (unsigned i = 0; i < 3; i++)
 		OK(peerdma_stream_queue(ring.stream, next_frame(ring.stream)));
-	EVENTUALLY(books(ring).frames == 1);
+	EVENTUALLY(stream_stats(ring.stream).frames == 1);
 	FAILS(peerdma_stream_drain(ring.stream, 20, &sent), ETIMEDOUT, "check its sink");
 	EQ(sent, FRAME);
 
@@ -278,12 +271,12 @@ CASE(a_second_cancel_sees_the_piece_that_has_gone_out_since)
 	EVENTUALLY(peerdma_read64(card, SINK + XDMA_CH_BYTES) == FRAME / 4);
 	FAILS(peerdma_stream_cancel(ring.stream, &sent), EBUSY, "still holds a piece");
 	EQ(sent, FRAME / 4);
-	EQ(books(ring).pending, FRAME * 3 / 4);
+	EQ(stream_stats(ring.stream).pending, FRAME * 3 / 4);
 
 	set_flag(SINK, XDMA_FLAG_PAUSE, false);
 	EVENTUALLY(!peerdma_stream_cancel(ring.stream, &sent));
 	EQ(sent, FRAME);
-	EQ(books(ring).pending, 0);
-	EQ(books(ring).lost, 2);
+	EQ(stream_stats(ring.stream).pending, 0);
+	EQ(stream_stats(ring.stream).lost, 2);
 	EQ(peerdma_read64(card, SINK + XDMA_CH_BYTES), FRAME);
 }

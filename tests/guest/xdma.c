@@ -350,7 +350,6 @@ CASE(a_user_interrupt_that_meets_its_wait_fires_once)
 	EQ(signals, 1);
 }
 
-/* Each camera has a process of its own. One stalls in mid-frame, so its engine cannot stop. */
 /* Between two frames the engine may have no slot, and so nothing to hold on to. */
 static bool has_died_in_mid_frame(unsigned channel)
 {
@@ -363,6 +362,7 @@ static bool has_died_in_mid_frame(unsigned channel)
 	return false;
 }
 
+/* Each camera has a process of its own. One stalls in mid-frame, so its engine cannot stop. */
 CASE(three_cameras_lose_nothing_when_the_fourth_dies_and_is_closed)
 {
 	const unsigned dead = XDMA_USER_C2H(3);

@@ -87,7 +87,7 @@ static void stop(struct capture *c)
 	EQ(err, -EPIPE);
 
 	/* A waiting engine may move more at any time, which the next start then accounts for. */
-	stats = ring_stats(&c->ring);
+	stats = stream_stats(c->ring.stream);
 	books_balance(&c->books, &stats, before, after);
 	if (waits)
 		note("(waits)");
@@ -128,7 +128,7 @@ static bool has_caught_up(struct capture *c)
 
 	take_or_wait(c);
 	give_all_back(c);
-	stats = ring_stats(&c->ring);
+	stats = stream_stats(c->ring.stream);
 	if (c->source->shape == CONTINUOUS)
 		given -= c->source->frame_size - 1;
 	return silent && (accounted(&stats) >= given || may_wait_out_of_step(c)) &&
@@ -154,9 +154,9 @@ static void burst_into_free_slots(struct capture *c)
 
 	fits &= !may_wait_out_of_step(c);
 	send_burst(c, 0);
-	lost = ring_stats(&c->ring).lost_bytes;
+	lost = stream_stats(c->ring.stream).lost_bytes;
 	send_burst(c, 1 + draw(c->ring.config.slots));
-	lost = ring_stats(&c->ring).lost_bytes - lost;
+	lost = stream_stats(c->ring.stream).lost_bytes - lost;
 	if (fits && !inherits && !c->ring.is_dmabuf && c->books.origin_low == c->books.origin_high)
 		EQ(lost, may_skip_one && lost ? c->source->frame_size : 0);
 	if (c->source->pace != BURSTY)
@@ -234,7 +234,7 @@ static void survive_dead_card(struct capture *c)
 	books_audit(&c->books);
 
 	start(c);
-	stats = ring_stats(&c->ring);
+	stats = stream_stats(c->ring.stream);
 	CHECK(accounted(&stats) <= counter(XDMA_CH_BYTES));
 	c->books.origin_low = c->books.origin_high = counter(XDMA_CH_BYTES) - accounted(&stats);
 	c->books.after_failure = c->books.frames;
@@ -285,7 +285,7 @@ static struct capture run_stream(struct capture c, bool may_die, bool is_last)
 		pause_channel();
 	stop(&c);
 	give_all_back(&c);
-	stats = ring_stats(&c.ring);
+	stats = stream_stats(c.ring.stream);
 	heir.sent_misfit = c.sent_misfit;
 	heir.may_lose = c.sent_misfit || c.may_spoil;
 	heir.books.origin_high = c.books.origin_high + accounted(&stats);

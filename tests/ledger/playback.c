@@ -108,7 +108,7 @@ static void restart(struct playback *p)
 	struct peerdma_stream_stats stats;
 
 	OK(peerdma_stream_stop(p->ring.stream));
-	stats = ring_stats(&p->ring);
+	stats = stream_stats(p->ring.stream);
 	check_between(stats.bytes + stats.unfinished, before);
 	if (draw_whether(3, "(go-on)"))
 		resume_channel();
@@ -125,7 +125,7 @@ static void cancel(struct playback *p)
 	int err = peerdma_stream_cancel(p->ring.stream, &sent);
 
 	check_between(sent, before);
-	sent += ring_stats(&p->ring).pending;
+	sent += stream_stats(p->ring.stream).pending;
 	if (err) {
 		note("(waits)");
 		EQ(err, -EBUSY);
@@ -149,10 +149,10 @@ static void underrun(struct playback *p)
 	drain(p);
 	EVENTUALLY(queue_one(p, 2));
 	drain(p);
-	starved = ring_stats(&p->ring).starved;
+	starved = stream_stats(p->ring.stream).starved;
 	EVENTUALLY(queue_one(p, 2));
 	drain(p);
-	EQ(ring_stats(&p->ring).starved, starved + 1);
+	EQ(stream_stats(p->ring.stream).starved, starved + 1);
 }
 
 static void step(struct playback *p)
@@ -214,7 +214,7 @@ static void survive_dead_card(struct playback *p)
 
 static void audit(struct playback *p)
 {
-	struct peerdma_stream_stats stats = ring_stats(&p->ring);
+	struct peerdma_stream_stats stats = stream_stats(p->ring.stream);
 	uint64_t digest = 0, sent = 0, queued = 0;
 	struct peerdma_frame *frame;
 

@@ -210,14 +210,6 @@ struct ring ring_create(struct rig rig, struct peerdma_stream_config config)
 	return ring;
 }
 
-struct peerdma_stream_stats ring_stats(const struct ring *ring)
-{
-	struct peerdma_stream_stats stats = { .size = sizeof(stats) };
-
-	OK(peerdma_stream_get_stats(ring->stream, &stats));
-	return stats;
-}
-
 /* Only an engine that waits may keep the memory. */
 void ring_release(struct ring *ring)
 {

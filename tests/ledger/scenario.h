@@ -57,7 +57,6 @@ struct ring {
 };
 
 struct ring ring_create(struct rig rig, struct peerdma_stream_config config);
-struct peerdma_stream_stats ring_stats(const struct ring *ring);
 void ring_release(struct ring *ring);
 
 #endif

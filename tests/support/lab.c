@@ -52,6 +52,14 @@ struct peerdma_device_info device_info(const struct peerdma_device *dev)
 	return info;
 }
 
+struct peerdma_stream_stats stream_stats(const struct peerdma_stream *stream)
+{
+	struct peerdma_stream_stats stats = { .size = sizeof(stats) };
+
+	OK(peerdma_stream_get_stats(stream, &stats));
+	return stats;
+}
+
 struct peerdma_event next_event(struct peerdma *ctx)
 {
 	struct peerdma_event event = { .size = sizeof(event) };

@@ -29,6 +29,7 @@ void rig_close(struct rig rig);
 struct peerdma_status system_status(void);
 struct peerdma_buffer_info buffer_info(const struct peerdma_buffer *buf);
 struct peerdma_device_info device_info(const struct peerdma_device *dev);
+struct peerdma_stream_stats stream_stats(const struct peerdma_stream *stream);
 struct peerdma_event next_event(struct peerdma *ctx);
 struct peerdma_buffer *register_buffer(struct rig rig, void *ptr, size_t size, unsigned flags);
 
