@@ -71,11 +71,9 @@ static bool queue_frame(struct play *p, struct peerdma_frame *frame)
 /* A frame counts as played when it has gone out. */
 static void count_played(struct session *s)
 {
-	struct peerdma_stream_stats stats = { .size = sizeof(stats) };
-
-	peerdma_stream_get_stats(s->stream, &stats);
-	s->frames = stats.frames;
-	s->bytes = stats.bytes + stats.unfinished;
+	session_read_stats(s);
+	s->frames = s->stats.frames;
+	s->bytes = s->stats.bytes + s->stats.unfinished;
 }
 
 static void drain(struct session *s)
@@ -93,8 +91,7 @@ static void drain(struct session *s)
 		session_fail_of_library(s);
 }
 
-/* The piece that the engine holds goes out in any case, so a sink that is taking it is waited for.
- */
+/* The piece that the engine holds goes out in any case, so wait for a sink that takes it. */
 static void cancel(struct session *s)
 {
 	double since = nanoseconds();

@@ -146,13 +146,13 @@ bool session_start(struct session *s)
 	return false;
 }
 
-static void read_stats(struct session *s)
+void session_read_stats(struct session *s)
 {
 	s->stats.size = sizeof(s->stats);
 	peerdma_stream_get_stats(s->stream, &s->stats);
 }
 
-void session_show_progress(struct session *s)
+static void show_progress(struct session *s)
 {
 	double seconds;
 	char rate[16];
@@ -164,7 +164,7 @@ void session_show_progress(struct session *s)
 		return;
 
 	s->shown = seconds;
-	read_stats(s);
+	session_read_stats(s);
 	fprintf(stderr,
 		"\r%" PRIu64 " frames  %.1f frames/s  %s/s  %" PRIu64 " lost  %" PRIu64
 		" starved\033[K",
@@ -207,8 +207,8 @@ void session_stop(struct session *s)
 /* Whether to go on with a wait that began @since then. A slow card is not a silent one. */
 bool session_may_wait(struct session *s, double since)
 {
-	session_show_progress(s);
-	read_stats(s);
+	show_progress(s);
+	session_read_stats(s);
 	if (nanoseconds() - MAX(since, (double)s->stats.active_ns) < s->timeout * 1e9)
 		return !interrupted;
 
@@ -236,7 +236,7 @@ struct peerdma_frame *session_acquire(struct session *s)
 
 	if (err && err != -EPIPE)
 		session_fail_of_library(s);
-	session_show_progress(s);
+	show_progress(s);
 	return err ? NULL : frame;
 }
 
@@ -245,7 +245,7 @@ void session_close(struct session *s)
 	s->ended = nanoseconds();
 	if (s->stream) {
 		session_stop(s);
-		read_stats(s);
+		session_read_stats(s);
 	}
 	clear_progress(s);
 

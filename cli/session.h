@@ -28,7 +28,7 @@ struct session {
 	bool stopped;
 	bool failed; /* the result is not whole, and the user has been told why */
 	uint64_t frames, bytes;
-	struct peerdma_stream_stats stats; /* as they were at the close */
+	struct peerdma_stream_stats stats; /* as last read, which the close does */
 	double started, ended;		   /* ns */
 	double shown;			   /* seconds from the start to the last progress line */
 };
@@ -63,7 +63,7 @@ bool session_may_wait(struct session *s, double since);
 struct peerdma_frame *session_acquire(struct session *s);
 void session_stop(struct session *s);
 void session_close(struct session *s);
-void session_show_progress(struct session *s);
+void session_read_stats(struct session *s);
 __attribute__((format(printf, 2, 3))) void session_fail(struct session *s, const char *format, ...);
 void session_fail_of_library(struct session *s);
 int session_judge(struct session *s);

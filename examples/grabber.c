@@ -78,8 +78,7 @@ static void *drive(void *unused)
 			return unused;
 	}
 
-	/* The stream was stopped. The card finishes its frame, which still belongs to the program.
-	 */
+	/* After a stop the card finishes its frame, which still belongs to the program. */
 	peerdma_write32(bar, CONTROL, 0);
 	for (int tries = 0; tries < 1000 && peerdma_read32(bar, STATUS) & BUSY; tries++)
 		usleep(1000);

@@ -129,9 +129,10 @@ def tree(arch: Arch) -> Path:
 
 def model_flags(arch: Arch) -> list[str]:
     """Return the flags that compile a stock PCI device, made valid in any folder."""
-    flags = _flags(tree(arch) / "build", _DEVICE_FILE)
+    stock = tree(arch)
+    flags = _flags(stock / "build", _DEVICE_FILE)
     if arch == X86_64:
-        flags += ["-iquote", str(tree(arch) / "source/target/i386")]  # for tcg-x86-*.c
+        flags += ["-iquote", str(stock / "source/target/i386")]  # for tcg-x86-*.c
     return flags
 
 

@@ -129,7 +129,6 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "stream_acquire": (_P, c_int, _P),
     "stream_queue": (_P, _P),
     "stream_fd": (_P, _P),
-    "stream_lost": (_P,),
     "stream_get_stats": (_P, _P),
     "stream_release": (_P,),
     "cuda_queue_after_all": (_P, _P),
