@@ -186,6 +186,31 @@ CASE(closing_a_source_that_is_silent_in_mid_frame_resets_nothing)
 	EQ(peerdma_read32(card, CAMERA + XDMA_CH_FRAME_SIZE), FRAME);
 }
 
+CASE(freeing_the_ring_of_a_silent_source_resets_nothing)
+{
+	struct ring ring, neighbour;
+	char *memory;
+
+	open_card(0);
+	set(NEIGHBOUR + XDMA_CH_FRAME_SIZE, FRAME);
+	neighbour = start(0, 1);
+	cuda_start();
+	memory = gpu_alloc(2 * MIB);
+	ring.buf = register_buffer(rig, memory, SLOTS * FRAME, 0);
+	set(CAMERA + XDMA_CH_STALL_AFTER, FRAME / 4);
+	ring.stream = start_stream(rig, ring.buf, FRAME, 0, 0);
+	EVENTUALLY(peerdma_read64(card, CAMERA + XDMA_CH_BYTES) == FRAME / 4);
+
+	gpu_free(memory);
+	EQ(run_out(ring), -ESTALE);
+	check_frames(neighbour.stream, neighbour.buf, 2 * SLOTS);
+	EQ(system_status().quarantined, 1);
+
+	set_flag(CAMERA, XDMA_FLAG_PAUSE, false);
+	EVENTUALLY(!system_status().quarantined);
+	EQ(resets(), 0);
+}
+
 CASE(a_stop_hands_over_a_partly_filled_slot)
 {
 	struct peerdma_frame *frame;
