@@ -48,6 +48,7 @@ enum peerdma_reason {
 	PEERDMA_REASON_DEVICE_GONE = 6,
 	PEERDMA_REASON_DEVICE_ERROR = 7,
 	PEERDMA_REASON_NOT_IDLE = 8,
+	PEERDMA_REASON_DISCARDED = 9,
 };
 
 enum peerdma_event_type {
@@ -55,7 +56,9 @@ enum peerdma_event_type {
 	PEERDMA_EVENT_FENCED = 2,      /* a device was cut off; it is reset before its next use */
 	PEERDMA_EVENT_DEVICE_GONE = 3, /* a device was unbound or removed */
 	PEERDMA_EVENT_QUARANTINED = 4, /* a device did not stop, so its memory stays pinned */
-	PEERDMA_EVENT_QUARANTINE_ENDED = 5,
+	PEERDMA_EVENT_QUARANTINE_ENDED =
+		5,			   /* a device let go, and the context has no other stuck */
+	PEERDMA_EVENT_BUFFER_RETURNED = 6, /* every engine that was stuck on a buffer has let go */
 };
 
 enum peerdma_irq_type {
@@ -77,6 +80,9 @@ enum peerdma_irq_type {
 #define PEERDMA_IS_PERSISTENT (1U << 3)	    /* the pin keeps the memory alive */
 #define PEERDMA_IS_QUARANTINED (1U << 4)
 #define PEERDMA_IS_PARKED (1U << 5) /* only the owner or the GPU driver can drop the pin */
+#define PEERDMA_IS_IN_SYSTEM_MEMORY (1U << 6) /* a dma-buf that a mapping found in RAM, or partly \
+					       */
+#define PEERDMA_IS_IN_DEVICE_MEMORY (1U << 7) /* one that its mappings found wholly outside RAM */
 
 /* Mapping flags. With neither direction, the mapping has all that the buffer allows. */
 #define PEERDMA_MAP_DEVICE_READS (1U << 0)
@@ -125,6 +131,7 @@ enum peerdma_why {
 	PEERDMA_WHY_UNTRANSLATED = 6,
 	PEERDMA_WHY_CACHE_LINE = 7,
 	PEERDMA_WHY_ALIGNMENT = 8,
+	PEERDMA_WHY_HOST_BRIDGE = 9,
 };
 
 /**
@@ -254,9 +261,10 @@ struct peerdma_ioc_version {
  * @size: of this struct
  * @id: the object; 0 for PEERDMA_IOC_SHUTDOWN
  *
- * PEERDMA_IOC_DESTROY revokes an object, and the mappings of a buffer or a device with it. The ID
- * is gone even after EBUSY, which says that memory was quarantined. PEERDMA_IOC_SHUTDOWN destroys
- * every object and admits no more, whoever else holds the descriptor.
+ * PEERDMA_IOC_DESTROY revokes an object, and the mappings of a buffer or a device with it. EBUSY
+ * says that memory is in quarantine. A buffer then keeps its ID: destroy it again after
+ * PEERDMA_EVENT_BUFFER_RETURNED. Any other ID is gone. PEERDMA_IOC_SHUTDOWN destroys every object
+ * in the same way and admits no more, whoever else holds the descriptor.
  */
 struct peerdma_ioc_id {
 	__u32 size;
@@ -274,6 +282,7 @@ struct peerdma_ioc_id {
  *
  * The descriptor polls readable while there is one. Each object holds at most one event of each
  * type, so the queue is bounded and loses no fact; destroying an object discards its events.
+ * An event that tells of the end of a quarantine is withdrawn if it stops being true.
  */
 struct peerdma_ioc_event {
 	__u32 size;
@@ -315,7 +324,7 @@ struct peerdma_ioc_holder {
  * @out_quarantined: mappings
  * @out_parked: buffers
  *
- * Other users' buffers are listed only for CAP_SYS_ADMIN.
+ * The totals are 0 unless @cursor was. Other users' buffers are listed only for CAP_SYS_ADMIN.
  */
 struct peerdma_ioc_status {
 	__u32 size;
@@ -365,12 +374,14 @@ struct peerdma_ioc_buffer {
  * @id: a buffer, mapping or device
  * @out_error: 0, or the positive errno that its use would give
  * @out_reason: enum peerdma_reason
+ * @out_properties: of a buffer, PEERDMA_IS_* as they are now
  */
 struct peerdma_ioc_state {
 	__u32 size;
 	__u32 id;
 	__u32 out_error;
 	__u32 out_reason;
+	__u32 out_properties;
 };
 #define PEERDMA_IOC_STATE PEERDMA_IOC(6)
 
@@ -606,5 +617,20 @@ struct peerdma_ioc_stream {
 #define PEERDMA_IOC_STREAM_START PEERDMA_IOC(18)
 #define PEERDMA_IOC_STREAM_STOP PEERDMA_IOC(19)
 #define PEERDMA_IOC_STREAM_CANCEL PEERDMA_IOC(20)
+
+/**
+ * struct peerdma_ioc_export - PEERDMA_IOC_EXPORT: get a new descriptor of a buffer's dma-buf
+ * @size: of this struct
+ * @id: a buffer of the dmabuf source
+ * @out_fd: the descriptor, which is closed on exec
+ * @reserved: zero
+ */
+struct peerdma_ioc_export {
+	__u32 size;
+	__u32 id;
+	__s32 out_fd;
+	__u32 reserved;
+};
+#define PEERDMA_IOC_EXPORT PEERDMA_IOC(21)
 
 #endif

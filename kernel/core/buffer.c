@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A pinned byte range from one source. */
 #include <linux/dma-buf.h>
+#include <linux/file.h>
 #include <linux/uaccess.h>
 
 #include "core.h"
@@ -93,10 +94,29 @@ static void buffer_free(struct pd_object *obj)
 	kfree(buf);
 }
 
+/* Keep the source's pin until pd_buffer_put_pin(). Fails for a revoked buffer. */
+bool pd_buffer_get_pin(struct pd_buffer *buf)
+{
+	return !atomic_read(&buf->revoked) && refcount_inc_not_zero(&buf->pins);
+}
+
 static int buffer_state(struct pd_object *obj, u32 *reason)
 {
-	*reason = atomic_read(&container_of(obj, struct pd_buffer, obj)->revoked);
+	struct pd_buffer *buf = container_of(obj, struct pd_buffer, obj);
+
+	if (buf->source->check && pd_buffer_get_pin(buf)) {
+		buf->source->check(buf);
+		pd_buffer_put_pin(buf);
+	}
+	*reason = atomic_read(&buf->revoked);
 	return *reason ? -ESTALE : 0;
+}
+
+u32 pd_buffer_properties(struct pd_buffer *buf)
+{
+	return READ_ONCE(buf->properties) |
+	       (atomic_read(&buf->nr_quarantined) ? PEERDMA_IS_QUARANTINED : 0) |
+	       (READ_ONCE(buf->parked) ? PEERDMA_IS_PARKED : 0);
 }
 
 const struct pd_object_ops pd_buffer_ops = {
@@ -232,4 +252,32 @@ int pd_ioctl_buffer(struct pd_call *call)
 	cmd->out_id = buf->obj.id;
 	cmd->out_properties = buf->properties;
 	return 0;
+}
+
+/* So that a program need not keep a descriptor open for each dma-buf. */
+int pd_ioctl_export(struct pd_call *call)
+{
+	struct peerdma_ioc_export *cmd = call->cmd;
+	struct pd_object *obj;
+	struct pd_buffer *buf;
+	int err = -ESTALE;
+
+	if (cmd->reserved)
+		return -EOPNOTSUPP;
+	obj = pd_object_find(call->ctx, cmd->id, &pd_buffer_ops);
+	if (!obj)
+		return -ENOENT;
+
+	buf = container_of(obj, struct pd_buffer, obj);
+	if (pd_buffer_get_pin(buf)) {
+		err = buf->source->file ? get_unused_fd_flags(O_CLOEXEC) : -EINVAL;
+		if (err >= 0) {
+			call->file = get_file(buf->source->file(buf));
+			call->fd = err;
+			cmd->out_fd = err;
+		}
+		pd_buffer_put_pin(buf);
+	}
+	pd_object_put(obj);
+	return min(err, 0);
 }

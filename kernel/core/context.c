@@ -68,27 +68,43 @@ int pd_object_reserve(struct pd_call *call)
 	return err;
 }
 
-static struct pd_object *object_remove(struct pd_context *ctx, u32 id)
+/* Returns false if somebody else has taken it out. Else the table's reference is gone. */
+static bool object_remove(struct pd_object *obj)
 {
-	struct pd_object *obj;
+	struct pd_context *ctx = obj->ctx;
+	bool listed;
 
 	xa_lock(&ctx->objects);
-	obj = xa_load(&ctx->objects, id);
-	if (obj) {
-		__xa_erase(&ctx->objects, id);
-		ctx->nr_objects--;
-	}
+	listed = __xa_cmpxchg(&ctx->objects, obj->id, obj, NULL, 0) == obj;
+	ctx->nr_objects -= listed;
 	xa_unlock(&ctx->objects);
-	return obj;
+
+	if (listed)
+		pd_object_put(obj);
+	return listed;
 }
 
 static int object_destroy(struct pd_object *obj, enum peerdma_reason reason)
 {
+	if (!READ_ONCE(obj->muted))
+		pd_event_mute(obj);
+	return obj->ops->destroy(obj, reason);
+}
+
+/*
+ * The caller has a reference. A buffer keeps its ID until no device can reach its memory, so that
+ * every caller gets the true answer, whoever else is destroying it or has tried to.
+ */
+static int object_end(struct pd_object *obj, enum peerdma_reason reason)
+{
 	int err;
 
-	pd_event_mute(obj);
-	err = obj->ops->destroy(obj, reason);
-	pd_object_put(obj);
+	if (obj->ops != &pd_buffer_ops)
+		return object_remove(obj) ? object_destroy(obj, reason) : 0;
+
+	err = object_destroy(obj, reason);
+	if (!err)
+		object_remove(obj);
 	return err;
 }
 
@@ -119,8 +135,10 @@ static int call_finish(struct pd_call *call, int err)
 	}
 	xa_unlock(&ctx->objects);
 
-	if (err && call->object)
+	if (err && call->object) {
 		object_destroy(call->object, PEERDMA_REASON_RELEASED);
+		pd_object_put(call->object);
+	}
 	return err;
 }
 
@@ -156,9 +174,10 @@ static int context_shutdown(struct pd_context *ctx)
 		xa_for_each(&ctx->objects, id, obj) {
 			if (order[i] && obj->ops != order[i])
 				continue;
-			__xa_erase(&ctx->objects, id);
+			pd_object_get(obj);
 			xa_unlock(&ctx->objects);
-			err = object_destroy(obj, PEERDMA_REASON_CLOSED) ?: err;
+			err = object_end(obj, PEERDMA_REASON_CLOSED) ?: err;
+			pd_object_put(obj);
 			cond_resched();
 			xa_lock(&ctx->objects);
 		}
@@ -203,12 +222,13 @@ static int ioctl_version(struct pd_call *call)
 static int ioctl_destroy(struct pd_call *call)
 {
 	struct peerdma_ioc_id *cmd = call->cmd;
-	struct pd_object *obj = object_remove(call->ctx, cmd->id);
+	struct pd_object *obj = pd_object_find(call->ctx, cmd->id, NULL);
 	int err;
 
 	if (!obj)
 		return -ENOENT;
-	err = object_destroy(obj, PEERDMA_REASON_RELEASED);
+	err = object_end(obj, PEERDMA_REASON_RELEASED);
+	pd_object_put(obj);
 	pd_nvidia_reap();
 	return err;
 }
@@ -229,6 +249,9 @@ static int ioctl_state(struct pd_call *call)
 		return -ENOENT;
 	cmd->out_reason = PEERDMA_REASON_NONE;
 	cmd->out_error = -obj->ops->state(obj, &cmd->out_reason);
+	cmd->out_properties = 0;
+	if (obj->ops == &pd_buffer_ops)
+		cmd->out_properties = pd_buffer_properties(container_of(obj, struct pd_buffer, obj));
 	pd_object_put(obj);
 	return 0;
 }
@@ -238,6 +261,7 @@ union pd_command {
 	struct peerdma_ioc_configure configure;
 	struct peerdma_ioc_device device;
 	struct peerdma_ioc_event event;
+	struct peerdma_ioc_export export;
 	struct peerdma_ioc_id id;
 	struct peerdma_ioc_irq irq;
 	struct peerdma_ioc_mapping mapping;
@@ -288,6 +312,7 @@ static const struct pd_ioctl pd_ioctls[] = {
 	PD_IOCTL(STREAM_START, pd_ioctl_stream_start, id, id, false),
 	PD_IOCTL(STREAM_STOP, pd_ioctl_stream_stop, id, id, false),
 	PD_IOCTL(STREAM_CANCEL, pd_ioctl_stream_cancel, id, id, false),
+	PD_IOCTL(EXPORT, pd_ioctl_export, export, reserved, true),
 };
 
 static long context_ioctl(struct file *file, unsigned int request, unsigned long arg)
@@ -361,10 +386,14 @@ static int context_open(struct inode *inode, struct file *file)
 static int context_release(struct inode *inode, struct file *file)
 {
 	struct pd_context *ctx = file->private_data;
+	struct pd_object *quarantined;
+	unsigned long id;
 
 	mmu_interval_notifier_remove(&ctx->exit_notifier);
 	cancel_work_sync(&ctx->exit_work);
 	context_shutdown(ctx);
+	xa_for_each(&ctx->objects, id, quarantined)
+		pd_object_put(quarantined);
 	kref_put(&ctx->ref, context_free);
 	return 0;
 }

@@ -35,7 +35,7 @@
 
 #include "../compat.h"
 
-#define PD_NR_EVENTS (PEERDMA_EVENT_QUARANTINE_ENDED + 1)
+#define PD_NR_EVENTS (PEERDMA_EVENT_BUFFER_RETURNED + 1)
 #define PD_DIRECTIONS (PEERDMA_MAP_DEVICE_READS | PEERDMA_MAP_DEVICE_WRITES)
 
 /* An array whose size a user chose. */
@@ -62,8 +62,11 @@ struct pd_context {
 	u32 nr_objects;
 	bool dead;
 
-	spinlock_t event_lock;		/* events, and the generation in page */
+	spinlock_t event_lock;		/* what follows, and the generation in page */
 	struct list_head events;
+	unsigned int nr_quarantined;	/* mappings */
+	u32 ended_id;			/* the device of a pending QUARANTINE_ENDED, or 0 */
+	u8 ended_reason;
 	wait_queue_head_t event_wait;
 	struct peerdma_context_page *page;
 };
@@ -85,7 +88,7 @@ struct pd_object {
 	/* Under ctx->event_lock. An event is pending while its reason is not zero. */
 	struct list_head event_node;
 	u8 events[PD_NR_EVENTS];
-	bool muted;
+	bool muted;			/* it is being destroyed, so only BUFFER_RETURNED is posted */
 };
 
 /* One ioctl. What it creates is published only once the reply has reached the caller. */
@@ -128,6 +131,10 @@ struct pd_source {
 	size_t buffer_size;		/* of the struct that begins with the pd_buffer */
 	int (*pin)(struct pd_buffer *buf, void *arg, struct pd_why *why);
 	void (*unpin)(struct pd_buffer *buf);
+	/* Optional: revoke the buffer now, if a worker is about to find that it must. */
+	void (*check)(struct pd_buffer *buf);
+	/* Optional: the file that exports the memory. It stays until the unpin. */
+	struct file *(*file)(struct pd_buffer *buf);
 	/* Optional: finish, or take over, whatever unpin has left to a worker. */
 	void (*settle)(struct pd_buffer *buf);
 	/* Feeds pd_mapping_add(). Not used for a buffer in a BAR, which the core maps. */
@@ -154,6 +161,7 @@ struct pd_buffer {
 	unsigned int nr_runs;
 	unsigned int lead;
 	bool in_bar;
+	bool cacheable;			/* the CPU may map the runs as it does RAM */
 
 	atomic_t revoked;		/* enum peerdma_reason; the first one stays */
 	refcount_t pins;		/* 1 until teardown, and 1 for each mapping */
@@ -308,6 +316,8 @@ static inline void pd_object_get(struct pd_object *obj)
 /* event.c */
 void pd_context_changed(struct pd_context *ctx);
 void pd_event_post(struct pd_object *obj, enum peerdma_event_type type, enum peerdma_reason reason);
+void pd_event_quarantined(struct peerdma_mapping *map);
+void pd_event_returned(struct peerdma_mapping *map);
 void pd_event_mute(struct pd_object *obj);
 __poll_t pd_event_poll(struct file *file, poll_table *wait);
 int pd_ioctl_event(struct pd_call *call);
@@ -322,11 +332,14 @@ extern const struct pd_object_ops pd_buffer_ops;
 void pd_buffer_init_lock(struct mutex *lock);
 struct pd_buffer *pd_buffer_pin_user(u64 address, u64 length, u32 flags);
 struct pd_buffer *pd_buffer_pin_dmabuf(struct dma_buf *dmabuf, u64 offset, u64 length, u32 flags);
+u32 pd_buffer_properties(struct pd_buffer *buf);
 void pd_buffer_mark(struct pd_buffer *buf, enum peerdma_reason reason);
 void pd_buffer_revoke_later(struct pd_buffer *buf, enum peerdma_reason reason);
+bool pd_buffer_get_pin(struct pd_buffer *buf);
 void pd_buffer_put_pin(struct pd_buffer *buf);
 void pd_buffer_unpinned(struct pd_buffer *buf);
 int pd_ioctl_buffer(struct pd_call *call);
+int pd_ioctl_export(struct pd_call *call);
 
 /* pages.c */
 int pd_pages_pin(struct pd_pages *p, unsigned long address, u64 length, bool writable, u64 *bad);

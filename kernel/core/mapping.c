@@ -133,7 +133,7 @@ static int mapping_attach(struct peerdma_mapping *map, struct pd_why *why)
 	struct pd_buffer *buf = map->buf;
 	int err;
 
-	if (atomic_read(&buf->revoked) || !refcount_inc_not_zero(&buf->pins))
+	if (!pd_buffer_get_pin(buf))
 		return -ESTALE;
 	err = pd_device_enter(dev);
 	if (err)

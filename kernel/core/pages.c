@@ -8,14 +8,35 @@
 /* Pages for each call, so that a huge pin can be killed. */
 #define PIN_BATCH 16384UL
 
+/*
+ * A read-only pin of private memory may get the zero page, or a page that is shared with a file or
+ * a parent, and the process's first write would leave it behind. So where the process can write,
+ * pin as for a write. Lowers *@count to the pages that the answer holds for.
+ */
+static bool copies_on_write(unsigned long address, unsigned long *count)
+{
+	struct vm_area_struct *vma;
+	bool copies = false;
+
+	mmap_read_lock(current->mm);
+	vma = find_vma(current->mm, address);
+	if (vma && vma->vm_start <= address) {
+		copies = (vma->vm_flags & (VM_WRITE | VM_SHARED)) == VM_WRITE;
+		*count = min(*count, PFN_DOWN(vma->vm_end - address));
+	}
+	mmap_read_unlock(current->mm);
+	return copies;
+}
+
 static int pin_all(struct pd_pages *p, unsigned long start, u64 *bad)
 {
-	unsigned int flags = FOLL_LONGTERM | (p->writable ? FOLL_WRITE : 0);
 	unsigned long done = 0;
 
 	while (done < p->count) {
-		int got = pin_user_pages_fast(start + done * PAGE_SIZE,
-					      min(p->count - done, PIN_BATCH), flags,
+		unsigned long address = start + done * PAGE_SIZE;
+		unsigned long count = min(p->count - done, PIN_BATCH);
+		bool write = p->writable || copies_on_write(address, &count);
+		int got = pin_user_pages_fast(address, count, FOLL_LONGTERM | (write ? FOLL_WRITE : 0),
 					      p->pages + done);
 
 		if (got > 0)
@@ -32,6 +53,16 @@ static int pin_all(struct pd_pages *p, unsigned long start, u64 *bad)
 	return 0;
 }
 
+/* As for RDMA, pins have an account of their own, so that mlock() does not charge them again. */
+static int charge(unsigned long count)
+{
+	if (atomic64_add_return(count, &current->mm->pinned_vm) <= PFN_DOWN(rlimit(RLIMIT_MEMLOCK)) ||
+	    capable(CAP_IPC_LOCK))
+		return 0;
+	atomic64_sub(count, &current->mm->pinned_vm);
+	return -EDQUOT;
+}
+
 /* After -EFAULT, *@bad is the address of the first page that could not be pinned. */
 int pd_pages_pin(struct pd_pages *p, unsigned long address, u64 length, bool writable, u64 *bad)
 {
@@ -39,15 +70,16 @@ int pd_pages_pin(struct pd_pages *p, unsigned long address, u64 length, bool wri
 
 	p->count = PFN_UP(offset_in_page(address) + length);
 	p->writable = writable;
-	if (account_locked_vm(current->mm, p->count, true))
-		return -EDQUOT;
+	err = charge(p->count);
+	if (err)
+		return err;
 
 	p->pages = kvmalloc_array(p->count, sizeof(*p->pages), PD_GFP);
 	err = p->pages ? pin_all(p, address & PAGE_MASK, bad) : -ENOMEM;
 	if (err) {
 		kvfree(p->pages);
 		p->pages = NULL;
-		account_locked_vm(current->mm, p->count, false);
+		atomic64_sub(p->count, &current->mm->pinned_vm);
 		return err;
 	}
 
@@ -56,7 +88,7 @@ int pd_pages_pin(struct pd_pages *p, unsigned long address, u64 length, bool wri
 	return 0;
 }
 
-/* Takes the mmap lock. Does nothing if the pin failed. */
+/* Does nothing if the pin failed. */
 void pd_pages_unpin(struct pd_pages *p)
 {
 	unsigned long done;
@@ -71,6 +103,6 @@ void pd_pages_unpin(struct pd_pages *p)
 	}
 	kvfree(p->pages);
 	p->pages = NULL;
-	account_locked_vm(p->mm, p->count, false);
+	atomic64_sub(p->count, &p->mm->pinned_vm);
 	mmdrop(p->mm);
 }

@@ -6,7 +6,7 @@
 #include <linux/module.h>
 #include <linux/uaccess.h>
 
-#include "core.h"
+#include "watch.h"
 
 #define HOOK_WAIT (2 * HZ)
 
@@ -19,8 +19,7 @@ enum pin_state {
 
 struct peerdma_pin {
 	struct pd_buffer listing;	/* only as much as status reads */
-	struct pd_pages pages;
-	struct mmu_interval_notifier notifier;
+	struct pd_watch watch;
 	const struct peerdma_pin_ops *ops;
 	void *priv;
 
@@ -40,8 +39,7 @@ static LIST_HEAD(overdue);
 
 static void free_pin(struct peerdma_pin *pin)
 {
-	mmu_interval_notifier_remove(&pin->notifier);
-	pd_pages_unpin(&pin->pages);
+	pd_watch_unpin(&pin->watch);
 	if (pin->listing.serial)
 		pd_status_remove(&pin->listing);
 	put_pid(pin->listing.owner);
@@ -82,7 +80,7 @@ static bool has_overdue_hook(struct mm_struct *mm)
 	struct peerdma_pin *pin;
 
 	list_for_each_entry(pin, &overdue, overdue_node)
-		if (pin->notifier.mm == mm)
+		if (pin->watch.notifier.mm == mm)
 			return true;
 	return false;
 }
@@ -100,7 +98,7 @@ static bool start_hook(struct peerdma_pin *pin)
 		refcount_inc(&pin->users);
 		queue_work(pd_hook_wq, &pin->hook_work);
 	}
-	wait = pin->state == PIN_UNMAPPED && !has_overdue_hook(pin->notifier.mm);
+	wait = pin->state == PIN_UNMAPPED && !has_overdue_hook(pin->watch.notifier.mm);
 	spin_unlock(&pins_lock);
 	return wait;
 }
@@ -116,23 +114,16 @@ static void wait_for_hook(struct peerdma_pin *pin)
 	spin_unlock(&pins_lock);
 }
 
-/* Protection changes, fork, reclaim and migration leave pinned pages where they are. */
-static bool pin_invalidate(struct mmu_interval_notifier *notifier,
-			   const struct mmu_notifier_range *range, unsigned long seq)
+static void pin_lost(struct pd_watch *watch, enum peerdma_reason reason, bool may_wait)
 {
-	struct peerdma_pin *pin = container_of(notifier, struct peerdma_pin, notifier);
+	struct peerdma_pin *pin = container_of(watch, struct peerdma_pin, watch);
 
-	mmu_interval_set_seq(notifier, seq);
-	if (range->event != MMU_NOTIFY_UNMAP && range->event != MMU_NOTIFY_RELEASE)
-		return true;
-
-	if (start_hook(pin) && mmu_notifier_range_blockable(range))
+	if (start_hook(pin) && may_wait)
 		wait_for_hook(pin);
-	return true;
 }
 
-static const struct mmu_interval_notifier_ops pin_notifier_ops = {
-	.invalidate = pin_invalidate,
+static const struct pd_watch_ops pin_watch_ops = {
+	.lost = pin_lost,
 };
 
 static int take_pages(struct peerdma_pin *pin, u64 address, u64 length)
@@ -140,21 +131,19 @@ static int take_pages(struct peerdma_pin *pin, u64 address, u64 length)
 	u64 bad;
 	int err;
 
-	/* Sit out an unmap that began before the notifier was there. */
-	mmu_interval_read_begin(&pin->notifier);
-
-	err = pd_pages_pin(&pin->pages, address, length, true, &bad);
+	err = pd_watch_pin(&pin->watch, &pin_watch_ops, address, length, true, &bad);
 	if (err == -EDQUOT) {
+		pd_watch_unpin(&pin->watch);
 		/* What has been unpinned is charged until the worker has run. */
 		flush_workqueue(pd_wq);
-		err = pd_pages_pin(&pin->pages, address, length, true, &bad);
+		err = pd_watch_pin(&pin->watch, &pin_watch_ops, address, length, true, &bad);
 	}
 	if (err)
 		return err;
 
 	pin->listing.source = &pd_host_source;
 	pin->listing.length = length;
-	pin->listing.pinned_bytes = (u64)pin->pages.count << PAGE_SHIFT;
+	pin->listing.pinned_bytes = (u64)pin->watch.pages.count << PAGE_SHIFT;
 	pin->listing.properties = PEERDMA_IS_REVOCABLE;
 	pd_status_add(&pin->listing);
 	return 0;
@@ -202,13 +191,6 @@ struct peerdma_pin *peerdma_pin_pages(u64 address, u64 length, const struct peer
 	INIT_WORK(&pin->free_work, free_work);
 	INIT_LIST_HEAD(&pin->overdue_node);
 
-	err = mmu_interval_notifier_insert(&pin->notifier, current->mm, address, length,
-					   &pin_notifier_ops);
-	if (err) {
-		kfree(pin);
-		return ERR_PTR(err);
-	}
-
 	err = take_pages(pin, address, length) ?: go_live(pin);
 	if (err) {
 		free_pin(pin);
@@ -220,8 +202,8 @@ EXPORT_SYMBOL_GPL(peerdma_pin_pages);
 
 struct page **peerdma_pinned_pages(const struct peerdma_pin *pin, unsigned long *count)
 {
-	*count = pin->pages.count;
-	return pin->pages.pages;
+	*count = pin->watch.pages.count;
+	return pin->watch.pages.pages;
 }
 EXPORT_SYMBOL_GPL(peerdma_pinned_pages);
 

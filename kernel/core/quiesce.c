@@ -102,14 +102,12 @@ static void quarantine(struct peerdma_mapping *map)
 		return;
 
 	map->state = PD_MAP_QUARANTINED;
-	atomic_inc(&map->buf->nr_quarantined);
 	trace_peerdma_quarantine(map);
 	dev_info_ratelimited(&map->dev->pdev->dev, "engine did not stop; its memory stays pinned\n");
 
 	if (map->stream)
 		pd_stream_end(map->stream, map->error);
-	if (map->handle)
-		pd_event_post(&map->handle->obj, PEERDMA_EVENT_QUARANTINED, map->reason);
+	pd_event_quarantined(map);
 	queue_poll(map, msecs_to_jiffies(QUARANTINE_POLL_MS));
 }
 
@@ -127,12 +125,8 @@ static void retire(struct peerdma_mapping *map)
 	pd_device_flush(dev);
 	pd_mapping_unmap(map);
 
-	if (map->state == PD_MAP_QUARANTINED) {
-		atomic_dec(&map->buf->nr_quarantined);
-		if (map->handle)
-			pd_event_post(&map->handle->obj, PEERDMA_EVENT_QUARANTINE_ENDED,
-				      map->reason);
-	}
+	if (map->state == PD_MAP_QUARANTINED)
+		pd_event_returned(map);
 	map->state = PD_MAP_IDLE;
 	trace_peerdma_quiesce(map);
 }

@@ -66,9 +66,7 @@ static bool next_holder(u64 *cursor, struct peerdma_ioc_holder *holder, kuid_t *
 			.pinned_bytes = READ_ONCE(buf->pinned_bytes),
 			.pid = pid_has_task(buf->owner, PIDTYPE_TGID) ? pid_vnr(buf->owner) : 0,
 			.source = buf->source->type,
-			.properties = READ_ONCE(buf->properties) |
-				      (*quarantined ? PEERDMA_IS_QUARANTINED : 0) |
-				      (READ_ONCE(buf->parked) ? PEERDMA_IS_PARKED : 0),
+			.properties = pd_buffer_properties(buf),
 			.mappings = atomic_read(&buf->nr_mappings),
 		};
 		strscpy(holder->command, buf->command, sizeof(holder->command));
@@ -87,21 +85,24 @@ int pd_ioctl_status(struct pd_call *call)
 					  .cursor = cmd->cursor };
 	struct peerdma_ioc_holder holder;
 	unsigned int quarantined;
-	u64 cursor = 0;
+	bool totals = !cmd->cursor;
+	u64 cursor = cmd->cursor;
 	kuid_t uid;
 
 	/* Let teardowns that have begun finish, so that the answer follows from what went before. */
-	flush_workqueue(pd_wq);
+	if (totals)
+		flush_workqueue(pd_wq);
 
-	while (next_holder(&cursor, &holder, &uid, &quarantined)) {
-		sum.out_buffers++;
-		sum.out_mappings += holder.mappings;
-		sum.out_pinned_bytes += holder.pinned_bytes;
-		sum.out_quarantined += quarantined;
-		sum.out_parked += !!(holder.properties & PEERDMA_IS_PARKED);
-
-		if (cursor > cmd->cursor && sum.count < cmd->count &&
-		    (admin || uid_eq(uid, current_euid()))) {
+	while ((totals || sum.count < cmd->count) &&
+	       next_holder(&cursor, &holder, &uid, &quarantined)) {
+		if (totals) {
+			sum.out_buffers++;
+			sum.out_mappings += holder.mappings;
+			sum.out_pinned_bytes += holder.pinned_bytes;
+			sum.out_quarantined += quarantined;
+			sum.out_parked += !!(holder.properties & PEERDMA_IS_PARKED);
+		}
+		if (sum.count < cmd->count && (admin || uid_eq(uid, current_euid()))) {
 			if (copy_to_user(&out[sum.count++], &holder, sizeof(holder)))
 				return -EFAULT;
 			sum.cursor = cursor;

@@ -42,6 +42,11 @@ static int dmabuf_pin(struct pd_buffer *buf, void *arg, struct pd_why *why)
 	return 0;
 }
 
+static struct file *dmabuf_file(struct pd_buffer *buf)
+{
+	return to_dmabuf(buf)->file;
+}
+
 static void dmabuf_unpin(struct pd_buffer *buf)
 {
 	if (to_dmabuf(buf))
@@ -179,6 +184,7 @@ const struct pd_source pd_dmabuf_source = {
 	.buffer_size = sizeof(struct dmabuf_buffer),
 	.pin = dmabuf_pin,
 	.unpin = dmabuf_unpin,
+	.file = dmabuf_file,
 	.map = dmabuf_map,
 	.detach = dmabuf_detach,
 };

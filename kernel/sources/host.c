@@ -3,13 +3,11 @@
 #include <linux/dma-mapping.h>
 #include <linux/iommu.h>
 
-#include "core.h"
+#include "watch.h"
 
 struct host_buffer {
 	struct pd_buffer buf;
-	struct pd_pages pages;
-	struct mmu_interval_notifier notifier;
-	bool watched;
+	struct pd_watch watch;
 };
 
 struct host_mapping {
@@ -22,60 +20,57 @@ static struct host_buffer *to_host(struct pd_buffer *buf)
 	return container_of(buf, struct host_buffer, buf);
 }
 
-/*
- * Only the end of the address range revokes. Protection changes, fork, reclaim and migration
- * leave pinned pages where they are. The pin keeps them safe until the worker has quiesced.
- */
-static bool host_invalidate(struct mmu_interval_notifier *notifier,
-			    const struct mmu_notifier_range *range, unsigned long seq)
+/* The pin keeps the pages safe until the worker has quiesced. */
+static void host_lost(struct pd_watch *watch, enum peerdma_reason reason, bool may_wait)
 {
-	struct host_buffer *host = container_of(notifier, struct host_buffer, notifier);
-
-	mmu_interval_set_seq(notifier, seq);
-	if (range->event == MMU_NOTIFY_UNMAP)
-		pd_buffer_revoke_later(&host->buf, PEERDMA_REASON_UNMAPPED);
-	else if (range->event == MMU_NOTIFY_RELEASE)
-		pd_buffer_revoke_later(&host->buf, PEERDMA_REASON_CLOSED);
-	return true;
+	pd_buffer_revoke_later(&container_of(watch, struct host_buffer, watch)->buf, reason);
 }
 
-static const struct mmu_interval_notifier_ops host_notifier_ops = {
-	.invalidate = host_invalidate,
+/* The library then asks for the buffer's state before it hands out another frame. */
+static void host_doubted(struct pd_watch *watch)
+{
+	pd_context_changed(container_of(watch, struct host_buffer, watch)->buf.obj.ctx);
+}
+
+static const struct pd_watch_ops host_watch_ops = {
+	.lost = host_lost,
+	.doubted = host_doubted,
 };
 
 static int host_pin(struct pd_buffer *buf, void *arg, struct pd_why *why)
 {
-	struct host_buffer *host = to_host(buf);
+	bool persistent = buf->flags & PEERDMA_BUFFER_PERSISTENT;
+	bool writable = !(buf->flags & PEERDMA_BUFFER_READ_ONLY);
+	struct pd_watch *watch = &to_host(buf)->watch;
 	int err;
 
-	/* Watch first, and sit out an unmap that is under way, so that none falls in between. */
-	if (!(buf->flags & PEERDMA_BUFFER_PERSISTENT)) {
-		err = mmu_interval_notifier_insert(&host->notifier, current->mm, buf->address,
-						   buf->length, &host_notifier_ops);
-		if (err)
-			return err;
-		host->watched = true;
-		mmu_interval_read_begin(&host->notifier);
-	}
-
-	err = pd_pages_pin(&host->pages, buf->address, buf->length,
-			   !(buf->flags & PEERDMA_BUFFER_READ_ONLY), &why->value);
+	if (persistent)
+		err = pd_pages_pin(&watch->pages, buf->address, buf->length, writable, &why->value);
+	else
+		err = pd_watch_pin(watch, &host_watch_ops, buf->address, buf->length, writable,
+				   &why->value);
 	if (err)
 		return err;
 
-	buf->properties |= host->watched ? PEERDMA_IS_REVOCABLE : PEERDMA_IS_PERSISTENT;
-	buf->pinned_bytes = (u64)host->pages.count << PAGE_SHIFT;
+	buf->properties |= persistent ? PEERDMA_IS_PERSISTENT : PEERDMA_IS_REVOCABLE;
+	buf->pinned_bytes = (u64)watch->pages.count << PAGE_SHIFT;
 	return 0;
+}
+
+static void host_check(struct pd_buffer *buf)
+{
+	pd_watch_check(&to_host(buf)->watch);
 }
 
 static void host_unpin(struct pd_buffer *buf)
 {
-	struct host_buffer *host = to_host(buf);
-
-	if (host->watched)
-		mmu_interval_notifier_remove(&host->notifier);
-	pd_pages_unpin(&host->pages);
+	pd_watch_unpin(&to_host(buf)->watch);
 	pd_buffer_unpinned(buf);
+}
+
+static struct page **pages_of(struct peerdma_mapping *map)
+{
+	return to_host(map->buf)->watch.pages.pages;
 }
 
 /* Where a byte of a mapping lies, counted from the start of the buffer's first page. */
@@ -88,7 +83,7 @@ static phys_addr_t phys_at(struct peerdma_mapping *map, u64 offset)
 {
 	u64 at = page_position(map, offset);
 
-	return page_to_phys(to_host(map->buf)->pages.pages[at >> PAGE_SHIFT]) + offset_in_page(at);
+	return page_to_phys(pages_of(map)[at >> PAGE_SHIFT]) + offset_in_page(at);
 }
 
 /* Behind an IOMMU, the partial pages at either end are what the kernel might bounce. */
@@ -157,8 +152,7 @@ static int host_map(struct peerdma_mapping *map, struct pd_why *why)
 	if (!hm)
 		return -ENOMEM;
 
-	err = sg_alloc_table_from_pages_segment(&hm->sgt,
-						to_host(map->buf)->pages.pages + (at >> PAGE_SHIFT),
+	err = sg_alloc_table_from_pages_segment(&hm->sgt, pages_of(map) + (at >> PAGE_SHIFT),
 						PFN_UP(offset_in_page(at) + map->length),
 						offset_in_page(at), map->length,
 						max_t(unsigned int, max_segment, PAGE_SIZE), PD_GFP);
@@ -214,7 +208,7 @@ static void host_write(struct peerdma_mapping *map, u64 offset, const void *data
 	u64 at = page_position(map, offset);
 
 	while (length) {
-		struct page *page = to_host(map->buf)->pages.pages[at >> PAGE_SHIFT];
+		struct page *page = pages_of(map)[at >> PAGE_SHIFT];
 		size_t step = min_t(size_t, length, PAGE_SIZE - offset_in_page(at));
 
 		memcpy(page_address(page) + offset_in_page(at), data, step);
@@ -228,6 +222,7 @@ const struct pd_source pd_host_source = {
 	.type = PEERDMA_SOURCE_HOST,
 	.buffer_size = sizeof(struct host_buffer),
 	.pin = host_pin,
+	.check = host_check,
 	.unpin = host_unpin,
 	.map = host_map,
 	.unmap = host_unmap,
