@@ -163,6 +163,16 @@ class Index:
         fields = re.findall(r"^(?:Pre-)?Depends: (.*)", record, re.MULTILINE)
         return [re.split(r"[ :]", item)[0] for field in fields for item in field.split(", ")]
 
+    def libraries(self, packages: Iterable[str]) -> set[str]:
+        """Return the libraries that these packages need, directly or through each other."""
+        found: set[str] = set()
+        pending = list(packages)
+        while pending:
+            needs = {name for name in self.depends(pending.pop()) if name.startswith("lib")}
+            pending += needs - found
+            found |= needs
+        return found
+
     def download(self, package: str, folder: Path) -> Path:
         """Download a binary package into a folder, and return the file."""
         self._log.run(["apt-get", "-q", *self._options, "download", package], cwd=folder)

@@ -7,7 +7,7 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import apt, kernels, modules, programs, qemu
+from . import apt, kernels, modules, programs, python, qemu
 from .arch import Arch
 from .options import Options
 
@@ -26,6 +26,7 @@ class Parts:
     product: Path | None
     libcuda: Path | None
     programs: list[Path]
+    python: list[Path]  # root folders, if any program is in Python
 
 
 def _programs(options: Options, product: Path | None, libcuda: Path | None) -> list[Path]:
@@ -37,11 +38,21 @@ def _programs(options: Options, product: Path | None, libcuda: Path | None) -> l
     ]
 
 
-def _userland(arch: Arch) -> Path:
+def _suite() -> str:
     """The host compiles the guest's programs, so the guest's C library must be no older."""
     version = tuple(map(int, platform.libc_ver()[1].split(".")[:2]))
-    suite = apt.BASE_SUITE if version <= (2, 36) else "trixie"
-    files = apt.unpack(apt.Archive(suite, arch.debian), "busybox-static", "libc6", "libgcc-s1")
+    return apt.BASE_SUITE if version <= (2, 36) else "trixie"
+
+
+def _python(options: Options) -> list[Path]:
+    if not any(path.suffix == ".py" for path in options.programs):
+        return []
+    system = python.system(_suite(), options.arch)
+    return [system] if options.bare else [system, python.package(_suite(), options.arch)]
+
+
+def _userland(arch: Arch) -> Path:
+    files = apt.unpack(apt.Archive(_suite(), arch.debian), "busybox-static", "libc6", "libgcc-s1")
     return files if (files / "bin").exists() else files / "usr"
 
 
@@ -71,4 +82,5 @@ def everything(options: Options) -> Parts:
         product=product,
         libcuda=libcuda,
         programs=_programs(options, product, libcuda),
+        python=_python(options),
     )

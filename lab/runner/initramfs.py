@@ -59,9 +59,14 @@ def _add_payload(archive: cpio.Archive, parts: Parts) -> None:
     if parts.libcuda:
         archive.program("usr/lib/libcuda.so.1", parts.libcuda)
         archive.link("usr/lib/libcuda.so", "libcuda.so.1")
+    for root in parts.python:
+        archive.tree("usr", root / "usr")
     for path in parts.programs:
         if path.suffix == ".sh":
             archive.link(f"usr/bin/{path.stem}", path.name)
+        elif path.suffix == ".py":
+            script = f'#!/bin/sh\nexec python3 /usr/bin/{shlex.quote(path.name)} "$@"\n'
+            archive.file(f"usr/bin/{path.stem}", script.encode(), 0o755)
         archive.program(f"usr/bin/{path.name}", path)
 
 

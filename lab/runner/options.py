@@ -60,8 +60,8 @@ def _kbuild_folder(text: str) -> Path:
 
 
 def _program(text: str) -> Path:
-    if not text.endswith((".c", ".sh")):
-        raise argparse.ArgumentTypeError(f"{text} is neither a .c nor a .sh file")
+    if not text.endswith((".c", ".py", ".sh")):
+        raise argparse.ArgumentTypeError(f"{text} is not a .c, .py or .sh file")
     if not Path(text).is_file():
         raise argparse.ArgumentTypeError(f"{text} does not exist")
     return Path(text).absolute()
@@ -112,7 +112,13 @@ def _add_guest_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the guest").add_argument
     add("--bare", action="store_true", help="build and load nothing of the product")
     add("--tests", action="store_true", help="put the product's tests and examples on the PATH")
-    add("--program", metavar="FILE", type=_program, action="append", help="add a .c or .sh program")
+    add(
+        "--program",
+        metavar="FILE",
+        type=_program,
+        action="append",
+        help="add a .c, .py or .sh file",
+    )
     add("--module", metavar="DIR", type=_kbuild_folder, action="append", help="build into /modules")
     add("--share", metavar="DIR", type=_folder, help="mount at /share, and run COMMAND there")
     add("--coverage", metavar="DIR", type=_folder, help="write the product modules' gcov files")

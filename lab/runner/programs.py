@@ -101,6 +101,13 @@ def libcuda(arch: Arch) -> Path | None:
     )
 
 
+def glue(arch: Arch) -> Path:
+    files = sources.under("python/*.[ch]", "include/peerdma*.h")
+    units = sources.under("python/*.c").values()
+    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{ROOT}/include"]
+    return _compile(arch, "libglue.so", sources.fingerprint(files), [*_CFLAGS, *flags, *units])
+
+
 def program(arch: Arch, source: Path, libraries: Sequence[Path]) -> Path:
     """Compile a --program file against these shared libraries."""
     apt.install(arch.toolchain)

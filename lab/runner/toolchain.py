@@ -14,15 +14,6 @@ from . import apt
 from .arch import HOST, Arch
 
 
-def _libraries(index: apt.Index, packages: list[str]) -> set[str]:
-    found: set[str] = set()
-    while packages:
-        needs = {name for name in index.depends(packages.pop()) if name.startswith("lib")}
-        packages += needs - found
-        found |= needs
-    return found
-
-
 def _wrap(program: Path, libraries: Path) -> None:
     real = program.rename(program.with_name(f"{program.name}.real"))
     loader = next(libraries.glob("ld-linux*.so.?"))
@@ -42,7 +33,7 @@ def unpack(index: apt.Index, gcc: str, kbuild: str, arch: Arch, folder: Path) ->
     """Add a compiler such as gcc-14 to a folder that has the kbuild package, and return it."""
     target = arch.triplet.replace("_", "-")
     driver, compiler = f"{gcc}-{target}", f"{gcc.replace('gcc', 'cpp')}-{target}"
-    for package in [driver, compiler, *sorted(_libraries(index, [compiler, kbuild]))]:
+    for package in [driver, compiler, *sorted(index.libraries([compiler, kbuild]))]:
         index.unpack(package, folder)
     for pattern in ("usr/bin/*-gcc-*", "usr/libexec/gcc*/**/*", "usr/lib/linux-kbuild*/**/*"):
         for path in list(filter(_is_program, folder.glob(pattern))):

@@ -8,6 +8,7 @@ scripts = [
   ['lab-mainline-xdma-driver', 'quick', 'xdma-mainline/run.sh', []],
   ['lab-card-faults', 'slow', 'xdma-faults.sh', []],
   ['lab-sanitizers', 'slow', 'runner.sh', ['sanitizers']],
+  ['lab-python-elsewhere', 'slow', 'runner.sh', ['python_elsewhere']],
 ]
 foreach script : scripts
   test(script[0], find_program(script[2]), args: script[3], suite: script[1], timeout: 3600)

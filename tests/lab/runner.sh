@@ -1,8 +1,8 @@
 #!/bin/sh
 # SPDX-License-Identifier: MIT
-# On the host: tests/lab/runner.sh [usage|streams|verdict|timeout|signals|devices|sanitizers]...
-# Checks lab/run itself. With no argument it runs every part but the last, which needs the
-# sanitizer kernel.
+# On the host: tests/lab/runner.sh [PART]...
+# Checks lab/run itself. A part is a function test_PART below. With no argument it runs those that
+# need neither the sanitizer kernel nor arm64.
 # shellcheck disable=SC2016 # the guest's shell expands the quoted commands
 
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -134,6 +134,31 @@ test_devices() {
 		if lab-ctl add 09:00.0; then exit 1; fi'
 }
 
+# python_on OPTION...
+python_on() {
+	cat >"$tmp/first.py" <<-END
+		import sys, numpy, peerdma, second
+		with peerdma.capture("xdma0", 4096) as stream:
+		    size = len(next(iter(stream)).tobytes())
+		print(second.WORD, sys.argv[1], numpy.linalg.det(2 * numpy.eye(2)), size)
+		sys.exit(7)
+	END
+	echo 'WORD = "imported"' >"$tmp/second.py"
+	"$run" "$@" --program "$tmp/first.py" --program "$tmp/second.py" -- first "two words" \
+		>"$tmp/out" 2>"$tmp/err"
+	[ $? = 7 ] || fail "the script's status was lost"
+	[ "$(cat "$tmp/out")" = "imported two words 4.0 4096" ] || fail "it printed $(cat "$tmp/out")"
+}
+
+test_python() {
+	python_on
+}
+
+test_python_elsewhere() {
+	python_on --arch arm64
+	python_on --kernel debug
+}
+
 test_sanitizers() {
 	lab 0 --kernel debug --module "$module" -- insmod /modules/misbehave.ko
 	lab 123 --kernel debug --module "$module" -- \
@@ -141,7 +166,7 @@ test_sanitizers() {
 	said "a lockdep report" "a memory leak" "a sanitizer report"
 }
 
-[ $# -gt 0 ] || set -- usage streams verdict timeout signals devices
+[ $# -gt 0 ] || set -- usage streams verdict timeout signals devices python
 for part; do
 	"test_$part" </dev/null || fail "no such part"
 	echo "ok: $part"
