@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* What the GPUs say about themselves. None of it takes a system call. */
-#include "standin.h"
+#include "older.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +8,7 @@
 
 /* CU_DEVICE_ATTRIBUTE_DMA_BUF_MMAP_SUPPORTED of CUDA 13.3. */
 #define ATTRIBUTE_DMA_BUF_MMAP 152
+#define LAST_ATTRIBUTE_OF_11_4 119
 
 CUresult enter_device(CUdevice device)
 {
@@ -34,7 +35,8 @@ bool has_rdma(void)
 
 bool has_dmabuf(void)
 {
-	return has_rdma() && standin.features->dmabuf && !standin.features->proprietary;
+	return has_rdma() && standin.features->dmabuf && !standin.features->proprietary &&
+	       cuda_release() > CUDA_11_4;
 }
 
 enum writes peer_writes(void)
@@ -97,13 +99,26 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device)
 	return result;
 }
 
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
+/*
+ * LAB_CUDA_MIG in the environment makes each device a MIG instance, as far as its name goes. It has
+ * a UUID of its own, which nvidia-smi would show after "MIG-": the GPU's, with its first
+ * byte inverted.
+ */
+CUresult get_uuid(CUuuid *uuid, CUdevice device, bool of_instance)
 {
 	CUresult result = check_query(device, uuid);
 
-	if (!result)
-		memcpy(uuid->bytes, standin.devices[device].out_uuid, sizeof(uuid->bytes));
-	return result;
+	if (result)
+		return result;
+	memcpy(uuid->bytes, standin.devices[device].out_uuid, sizeof(uuid->bytes));
+	if (of_instance && getenv("LAB_CUDA_MIG"))
+		uuid->bytes[0] = (char)~uuid->bytes[0];
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
+{
+	return get_uuid(uuid, device, true);
 }
 
 CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device)
@@ -152,6 +167,20 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 	return result;
 }
 
+/*
+ * In tenths. LAB_CUDA_CAPABILITY in the environment gives the GPU another compute capability, such
+ * as a V100's 7.0. Below 7.5, a real one runs only under the proprietary flavour of the driver.
+ */
+static int compute_capability(void)
+{
+	const char *setting = getenv("LAB_CUDA_CAPABILITY");
+	int major, minor;
+
+	if (setting && sscanf(setting, "%d.%d", &major, &minor) == 2)
+		return 10 * major + minor;
+	return standin.jetson ? 87 : 90;
+}
+
 /* The discrete GPU answers as an H200 does, and the Jetson as an Orin. The rest is 0. */
 static int attribute_value(int attribute, const struct lab_gpu_info *info)
 {
@@ -175,9 +204,11 @@ static int attribute_value(int attribute, const struct lab_gpu_info *info)
 	case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
 		return info->out_devfn >> 3;
 	case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-		return standin.jetson ? 8 : 9;
+		return compute_capability() / 10;
 	case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
-		return standin.jetson ? 7 : 0;
+		return compute_capability() % 10;
+	case CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_MEM_OPS_V1:
+		return has_first_memory_operations();
 	case CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED:
 	case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
 		return standin.features->coherent;
@@ -205,6 +236,8 @@ static int attribute_value(int attribute, const struct lab_gpu_info *info)
 /* Like CUDA 13.0, the stand-in does not know attribute 152, unless the answer would be yes. */
 static bool is_attribute(int attribute)
 {
+	if (cuda_release() == CUDA_11_4 && attribute > LAST_ATTRIBUTE_OF_11_4)
+		return false;
 	if (attribute == ATTRIBUTE_DMA_BUF_MMAP)
 		return standin.features->dmabuf_mmap;
 	return attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Start-up, the lock, the way into the driver, and the names of errors. */
-#include "standin.h"
+#include "older.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -159,7 +159,7 @@ CUresult cuDriverGetVersion(int *version)
 {
 	if (!version)
 		return CUDA_ERROR_INVALID_VALUE;
-	*version = CUDA_VERSION;
+	*version = cuda_release();
 	return CUDA_SUCCESS;
 }
 

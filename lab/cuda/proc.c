@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* cuGetProcAddress in the form of CUDA 11, and the context queries that DPDK looks up with it. */
-#include "standin.h"
+#include "older.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -32,7 +32,7 @@ CUresult cuGetProcAddress(const char *name, void **call, int cuda_version, cuuin
 {
 	void *library;
 
-	if (!name || !call || cuda_version > CUDA_VERSION || flags > 2)
+	if (!name || !call || cuda_version > cuda_release() || flags > 2)
 		return CUDA_ERROR_INVALID_VALUE;
 	library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
 	if (!library)

@@ -5,7 +5,7 @@
  * Work names memory by address and finds it only when it runs, so memory that has gone by then is a
  * fault, which sticks to the context.
  */
-#include "standin.h"
+#include "older.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -17,6 +17,7 @@ enum operation {
 	WAIT,
 	WRITE,
 	COPY,
+	CALL,
 };
 
 struct work {
@@ -27,6 +28,8 @@ struct work {
 	size_t size;
 	uint32_t value;
 	bool flush;
+	CUhostFn function;
+	void *data;
 };
 
 struct CUstream_st {
@@ -110,8 +113,18 @@ static CUresult wait_for_value(const struct work *work)
 	return result;
 }
 
+static CUresult call(const struct work *work)
+{
+	unlock();
+	work->function(work->data);
+	lock();
+	return CUDA_SUCCESS;
+}
+
 static CUresult carry_out(struct work *work, CUcontext context)
 {
+	if (work->operation == CALL)
+		return call(work);
 	if (work->operation == WAIT)
 		return wait_for_value(work);
 	if (work->operation == WRITE)
@@ -322,8 +335,7 @@ static CUresult add_on_word(CUstream stream, struct work work, bool flags_valid)
 }
 
 /* Only the cyclic comparison is offered. */
-CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
-			     unsigned int flags)
+CUresult wait_value(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned int flags)
 {
 	const struct work work = {
 		.operation = WAIT,
@@ -335,12 +347,21 @@ CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t va
 	return add_on_word(stream, work, !(flags & ~CU_STREAM_WAIT_VALUE_FLUSH));
 }
 
-CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
-			      unsigned int flags)
+CUresult write_value(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned int flags)
 {
 	const struct work work = { .operation = WRITE, .address = address, .value = value };
 
 	return add_on_word(stream, work, !flags);
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)
+{
+	const struct work work = { .operation = CALL, .function = function, .data = data };
+	CUresult result = enter_stream(&stream);
+
+	if (!result && !function)
+		result = CUDA_ERROR_INVALID_VALUE;
+	return leave(result ? result : add(stream, work));
 }
 
 static bool is_page_locked(const struct region *region)
