@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* GDRCopy's interface: a gdr_t is a context, and a gdr_mh_t an uncached buffer. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -13,6 +14,16 @@
 #include <peerdma.h>
 
 #include "gdrapi.h"
+
+#define CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES 100
+/* The last GDRCopy that has no GDR_PIN_FLAG_FORCE_PCIE. */
+#define MINOR_VERSION_BEFORE_FORCE_PCIE 4
+
+#ifdef __aarch64__
+#define COHERENT_GPUS_EXIST true
+#else
+#define COHERENT_GPUS_EXIST false
+#endif
 
 #undef gdr_get_info
 int gdr_get_info(gdr_t g, gdr_mh_t handle, void *info);
@@ -351,12 +362,31 @@ int gdr_copy_from_mapping(gdr_mh_t handle, void *h_ptr, const void *map_d_ptr, s
 	return from_peerdma(peerdma_buffer_read(pin_of(handle)->buf, offset, h_ptr, size));
 }
 
+/* CUDA is asked only if the program has started it, since a child could not use it afterwards. */
+static bool may_have_coherent_gpu(void)
+{
+	const unsigned which = CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
+	void *cuda = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+	unsigned (*get_attribute)(int *value, unsigned which, int device);
+	int coherent = 0, asked = 0;
+
+	if (cuda) {
+		*(void **)&get_attribute = dlsym(cuda, "cuDeviceGetAttribute");
+		while (get_attribute && !coherent && !get_attribute(&coherent, which, asked))
+			asked++;
+		dlclose(cuda);
+	}
+	return asked ? coherent : COHERENT_GPUS_EXIST;
+}
+
+/* On a coherent GPU, NCCL takes version 2.5 as a promise of GDR_PIN_FLAG_FORCE_PCIE. */
 void gdr_runtime_get_version(int *major, int *minor)
 {
 	if (major)
 		*major = GDR_API_MAJOR_VERSION;
 	if (minor)
-		*minor = GDR_API_MINOR_VERSION;
+		*minor = may_have_coherent_gpu() ? MINOR_VERSION_BEFORE_FORCE_PCIE :
+						   GDR_API_MINOR_VERSION;
 }
 
 int gdr_driver_get_version(gdr_t g, int *major, int *minor)

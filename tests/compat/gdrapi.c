@@ -287,6 +287,19 @@ CASE(coherent_memory_is_mapped_cached)
 	OK(gdr_map_v2(g, handle, (void **)&m.cpu, SIZE, GDR_MAP_FLAG_REQ_CACHE_MAPPING));
 }
 
+/* NCCL forces PCIe on such a GPU if the version is 2.5 or later, and has no other way to pin. */
+CASE(a_coherent_gpu_is_not_promised_a_forced_pcie_pin)
+{
+	int major, minor;
+
+	need_discrete_gpu();
+	OK(lab_gpu_set("coherent", "1"));
+	gdr_runtime_get_version(&major, &minor);
+	EQ(major * 10 + minor, 24);
+	OK(gdr_driver_get_version(gdr_open(), &major, &minor));
+	EQ(major * 10 + minor, 24);
+}
+
 CASE(memory_that_no_gpu_shares_is_refused)
 {
 	bool integrated = cuda_start();
@@ -338,6 +351,7 @@ CASE(versions_attributes_and_names_are_those_of_2_6)
 	int major, minor, value;
 	const char *name;
 
+	cuda_start();
 	g = gdr_open();
 	gdr_runtime_get_version(&major, &minor);
 	EQ(major * 10 + minor, 26);
