@@ -5,17 +5,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "bench-rig.h"
+#include "bench-memory.h"
 
 #define MAX_SAMPLES 101
-#define MANY_BUFFERS 100000
-
-struct job {
-	struct bench_rig *rig;
-	char *memory;
-	size_t size;
-	struct peerdma_buffer *buf;
-};
 
 static int cycle(struct job *job, unsigned flags, int (*use)(struct job *job))
 {
@@ -28,7 +20,7 @@ static int cycle(struct job *job, unsigned flags, int (*use)(struct job *job))
 	return err;
 }
 
-static int map_for_device(struct job *job)
+int map_for_device(struct job *job)
 {
 	struct peerdma_mapping *map;
 	int err = peerdma_mapping_create(job->rig->dev, job->buf, 0, job->size, 0, &map);
@@ -47,7 +39,7 @@ static int touch_pages(struct job *job)
 	return err;
 }
 
-static int do_map(struct job *job)
+int do_map(struct job *job)
 {
 	return cycle(job, PEERDMA_BUFFER_UNCACHED, map_for_device);
 }
@@ -57,7 +49,7 @@ static int do_view(struct job *job)
 	return cycle(job, PEERDMA_BUFFER_UNCACHED, touch_pages);
 }
 
-static int do_uncached(struct job *job)
+int do_uncached(struct job *job)
 {
 	return cycle(job, PEERDMA_BUFFER_UNCACHED, NULL);
 }
@@ -78,7 +70,7 @@ static int do_read(struct job *job)
 }
 
 /* Work that is short is repeated within a sample, to hide the clock. Long work gets few samples. */
-static int measure(struct job *job, int (*work)(struct job *job), struct bench_result result)
+int measure_job(struct job *job, int (*work)(struct job *job), struct bench_result result)
 {
 	double samples[MAX_SAMPLES], start, once;
 	size_t count, repeats;
@@ -95,7 +87,7 @@ static int measure(struct job *job, int (*work)(struct job *job), struct bench_r
 		start = nanoseconds();
 		for (size_t k = 0; !err && k < repeats; k++)
 			err = work(job);
-		samples[i] = (nanoseconds() - start) / (double)repeats;
+		samples[i] = (nanoseconds() - start) / (double)(repeats * MAX(job->items, 1));
 	}
 	result.bytes = job->size;
 	if (!err)
@@ -104,7 +96,7 @@ static int measure(struct job *job, int (*work)(struct job *job), struct bench_r
 }
 
 /* Memory for the soft device is not pinned, which leaves that to the benchmark. */
-static int alloc_unpinned(struct bench_rig *rig, size_t size, char **out)
+int alloc_unpinned(struct bench_rig *rig, size_t size, char **out)
 {
 	struct peerdma_buffer_info info = { .size = sizeof(info) };
 	struct peerdma_device *soft = NULL;
@@ -137,37 +129,12 @@ static int measure_gpu_memory(struct bench_rig *rig)
 
 	for (size_t i = 0; !err && i < ARRAY_SIZE(rows); i++) {
 		job.size = rows[i].result.bytes;
-		err = measure(&job, rows[i].work, rows[i].result);
+		err = measure_job(&job, rows[i].work, rows[i].result);
 		peerdma_cache_flush(rig->ctx);
 		/* A small BAR1, or a dma-buf that cannot be mapped, costs only its row. */
 		if (i && (err == -ENOSPC || err == -EOPNOTSUPP))
 			err = 0;
 	}
-	return err;
-}
-
-/* Each live buffer is one byte of host memory. Pages are shared, but count each time as locked. */
-static int measure_scale(struct bench_rig *rig)
-{
-	static struct peerdma_buffer *live[MANY_BUFFERS];
-	static char bytes[MANY_BUFFERS];
-	struct job job = { rig, aligned_alloc(4 * KIB, 4 * KIB), 4 * KIB };
-	size_t count = 0;
-	int err = job.memory ? 0 : -ENOMEM;
-
-	for (; !err && count < MANY_BUFFERS; count++) {
-		err = peerdma_buffer_register(rig->ctx, bytes + count, 1, 0, &live[count]);
-		if (!err && count + 1 == 1000)
-			err = measure(&job, do_map,
-				      (struct bench_result){ "few", "with 1,000 other buffers" });
-	}
-	if (!err)
-		err = measure(&job, do_map,
-			      (struct bench_result){ "many", "with 100,000", .baseline = "few" });
-
-	while (count--)
-		peerdma_buffer_release(live[count]);
-	free(job.memory);
 	return err;
 }
 
@@ -180,10 +147,10 @@ static int measure_copies(struct bench_rig *rig)
 
 	job.buf = rig->memory;
 	for (job.size = 8; !err && job.size <= 16 * MIB; job.size *= 8) {
-		err = measure(&job, do_write, (struct bench_result){ "write", "to the GPU" });
+		err = measure_job(&job, do_write, (struct bench_result){ "write", "to the GPU" });
 		if (!err)
-			err = measure(&job, do_read,
-				      (struct bench_result){ "read", "from the GPU" });
+			err = measure_job(&job, do_read,
+					  (struct bench_result){ "read", "from the GPU" });
 	}
 	free(job.memory);
 	return err;
@@ -193,12 +160,6 @@ static enum bench_outcome run_memory(const struct bench_options *options,
 				     struct bench_report *report)
 {
 	return bench_on_card(options, report, measure_gpu_memory);
-}
-
-static enum bench_outcome run_scale(const struct bench_options *options,
-				    struct bench_report *report)
-{
-	return bench_on_card(options, report, measure_scale);
 }
 
 static enum bench_outcome run_copy(const struct bench_options *options, struct bench_report *report)
@@ -212,14 +173,6 @@ const struct benchmark bench_memory = {
 	.unit = "ns",
 	.note = "The GPU driver's own time is included.",
 	.run = run_memory,
-};
-
-const struct benchmark bench_scale = {
-	.name = "scale",
-	.what = "Time to register, map and release a page of host memory",
-	.unit = "ns",
-	.note = "Registering the other buffers takes 400 MiB of RLIMIT_MEMLOCK.",
-	.run = run_scale,
 };
 
 const struct benchmark bench_copy = {

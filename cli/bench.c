@@ -6,9 +6,10 @@
 
 #include "bench.h"
 
+/* The first forks processes that use CUDA, which they cannot once this one has. */
 static const struct benchmark *const benchmarks[] = {
-	&bench_latency, &bench_capture, &bench_interrupts, &bench_delay,
-	&bench_memory,	&bench_scale,	&bench_copy,
+	&bench_scale, &bench_latency, &bench_capture, &bench_interrupts,
+	&bench_delay, &bench_memory,  &bench_copy,
 };
 
 static const char *const outcome_names[] = {

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* Timing work on memory. Each function returns 0, or the library's error. */
+#ifndef PEERDMA_BENCH_MEMORY_H
+#define PEERDMA_BENCH_MEMORY_H
+
+#include "bench-rig.h"
+
+struct job {
+	struct bench_rig *rig;
+	char *memory;
+	size_t size;
+	struct peerdma_buffer *buf;
+	size_t items; /* if the work deals with several, the time is that for one */
+};
+
+int measure_job(struct job *job, int (*work)(struct job *job), struct bench_result result);
+int alloc_unpinned(struct bench_rig *rig, size_t size, char **out);
+
+/* Kinds of work. The first maps job->buf, and the others register job->memory for themselves. */
+int map_for_device(struct job *job);
+int do_map(struct job *job);
+int do_uncached(struct job *job);
+
+#endif
