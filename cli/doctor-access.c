@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* What this process may do: open the nodes, and lock memory. */
+/* What this process may do: open the nodes, and pin memory. */
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
@@ -126,15 +126,14 @@ static void check_memlock(struct report *r)
 	fact_count(r, "limit_bytes", limit.rlim_cur);
 	human_size((double)limit.rlim_cur, size);
 	if (limit.rlim_cur >= AMPLE_MEMLOCK)
-		check_end(r, VERDICT_OK, "a process may lock %s", size);
+		check_end(r, VERDICT_OK, "a process may pin %s", size);
 	else
-		check_end(
-			r, VERDICT_WARNING,
-			"a process may lock only %s, for its streams, host buffers and a Jetson's "
-			"GPU buffers together; %s",
-			size,
-			limit.rlim_max >= AMPLE_MEMLOCK ? "run: ulimit -l $(ulimit -Hl)" :
-							  RAISE_MEMLOCK);
+		check_end(r, VERDICT_WARNING,
+			  "a process may pin only %s, for its streams, host buffers and a Jetson's "
+			  "GPU buffers together; %s",
+			  size,
+			  limit.rlim_max >= AMPLE_MEMLOCK ? "run: ulimit -l $(ulimit -Hl)" :
+							    RAISE_MEMLOCK);
 }
 
 void examine_access(struct doctor *d)

@@ -8,7 +8,7 @@
 #include "pci-tree.h"
 #include "sysfs.h"
 
-#define VENDOR_NVIDIA 0x10de
+#define TURING 75    /* the first compute capability that the open modules drive */
 #define FIRST_L4T 34 /* JetPack 5 */
 
 /* The driver refuses a pin that would leave it less. */
@@ -16,7 +16,9 @@
 #define AMPLE_BAR1 (1 << 30)
 #define AMPLE_BAR1_FREE (64 << 20)
 
-#define OPEN_DRIVER "NVIDIA's open kernel modules, 535.146.02 or 550 and later"
+#define OPEN_DRIVER \
+	"NVIDIA's open kernel modules (the package nvidia-open), 535.146.02 or 550 and later"
+#define HOST_MEMORY "host memory (PEERDMA_ALLOC_OR_HOST, or --memory host)"
 
 bool is_nvidia_gpu(const struct pci_function *fn)
 {
@@ -136,6 +138,7 @@ static void judge_jetson_driver(struct report *r)
 static void check_driver(struct report *r, const struct gpu *gpu)
 {
 	struct peerdma_gpu_driver driver = { .size = sizeof(driver) };
+	unsigned capability = nvidia_compute_capability(gpu);
 	int err = peerdma_gpu_check_driver(&driver);
 
 	check_begin(r, "gpu.driver");
@@ -144,8 +147,11 @@ static void check_driver(struct report *r, const struct gpu *gpu)
 		return;
 	}
 	if (!gpu->in_cuda && gpu->on_pci && strcmp(gpu->fn.driver, "nvidia") != 0) {
-		check_end(r, VERDICT_FAILED, "%s has the GPU; give it to " OPEN_DRIVER,
-			  *gpu->fn.driver ? gpu->fn.driver : "no driver");
+		check_end(
+			r, VERDICT_FAILED,
+			"%s has the GPU; if it is Turing or later, give it to " OPEN_DRIVER
+			". An older one needs the proprietary modules, and can use only host memory",
+			*gpu->fn.driver ? gpu->fn.driver : "no driver");
 		return;
 	}
 	if (err == -ENOENT) {
@@ -157,6 +163,12 @@ static void check_driver(struct report *r, const struct gpu *gpu)
 	fact_text(r, "version", driver.version);
 	if (!err)
 		check_end(r, VERDICT_OK, "NVIDIA's open kernel modules, %s", driver.version);
+	else if (capability && capability < TURING)
+		check_end(
+			r, VERDICT_FAILED,
+			"GPU memory needs NVIDIA's open kernel modules, which cannot drive a GPU of "
+			"compute capability %u.%u; keep this driver, and use " HOST_MEMORY,
+			capability / 10, capability % 10);
 	else /* A dma-buf may still serve. */
 		check_end_by_library(
 			r, gpu->info.flags & PEERDMA_GPU_DMABUF ? VERDICT_WARNING : VERDICT_FAILED,
@@ -186,9 +198,8 @@ static void check_rdma(struct report *r, const struct gpu *gpu)
 			  rdma && dmabuf ? " and " : "", dmabuf ? "dma-buf export" : "");
 	else
 		check_end(r, VERDICT_FAILED,
-			  "this GPU lacks GPUDirect RDMA, as every GeForce does; use host memory "
-			  "(PEERDMA_ALLOC_OR_HOST, or --memory host), or a workstation or "
-			  "data-centre GPU");
+			  "this GPU lacks GPUDirect RDMA, as every GeForce does; use " HOST_MEMORY
+			  ", or a workstation or data-centre GPU");
 }
 
 static void check_bar1(struct report *r, const struct gpu *gpu)

@@ -10,9 +10,14 @@
 #include "doctor.h"
 #include "sysfs.h"
 
-#define TURN_IOMMU_ON                                                                          \
-	"turn the IOMMU on in the firmware and the kernel (intel_iommu=on on Intel), without " \
-	"iommu=pt"
+#ifdef __aarch64__
+#define IOMMU_SETTINGS "in the firmware or the device tree"
+#define TURN_REMAPPING_ON "" /* an ITS is there or it is not */
+#else
+#define IOMMU_SETTINGS "in the firmware and the kernel (intel_iommu=on on Intel)"
+#define TURN_REMAPPING_ON "turn interrupt remapping on or "
+#endif
+#define TURN_IOMMU_ON "turn the IOMMU on " IOMMU_SETTINGS ", without " IOMMU_PASSTHROUGH
 
 struct iommu {
 	long group; /* -1 without an IOMMU */
@@ -91,6 +96,12 @@ static bool interrupts_look_remapped(void)
 	       sysfs_contains("/proc", "interrupts", " ITS-");
 }
 
+static bool is_xavier_or_orin(void)
+{
+	return sysfs_contains("/proc/device-tree", "compatible", "nvidia,tegra194") ||
+	       sysfs_contains("/proc/device-tree", "compatible", "nvidia,tegra234");
+}
+
 /* The test that peerdma-pci makes on opening, as far as it can be seen without opening. */
 static void check_isolation(struct report *r, const struct iommu *iommu)
 {
@@ -102,11 +113,18 @@ static void check_isolation(struct report *r, const struct iommu *iommu)
 	bool privileged = has_capability(CAP_SYS_RAWIO);
 
 	check_begin(r, "iommu.isolation");
+	if (is_xavier_or_orin() && !interrupts_look_remapped()) {
+		confined = false;
+		cause = "Xavier and Orin cannot isolate a PCIe device's interrupts";
+		remedy = "give its program that capability (AmbientCapabilities= in a service)";
+		if (kernel_is_locked_down())
+			remedy = "boot without lockdown, or give the card a kernel driver";
+	}
 	if (confined && !interrupts_look_remapped()) {
 		check_end(
 			r, VERDICT_UNKNOWN,
 			"the IOMMU confines it, but its interrupts may not be remapped; if opening "
-			"it is refused, turn interrupt remapping on or get CAP_SYS_RAWIO");
+			"it is refused, " TURN_REMAPPING_ON "get CAP_SYS_RAWIO");
 		return;
 	}
 

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* The two things that the doctor asks NVIDIA's libraries itself. Both are loaded at run time. */
+/* What the doctor asks NVIDIA's libraries itself. Both are loaded at run time. */
 #include <dlfcn.h>
 
 #include "doctor.h"
 
+#define CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR 75
+#define CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR 76
+#define CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES 100
 #define CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD 1
 #define CUDA_ERROR_NOT_FOUND 500
 
@@ -26,6 +29,33 @@ bool nvidia_bar1_use(const char *address, struct bar1_use *use)
 		!nvmlDeviceGetBAR1MemoryInfo(device, use);
 	nvmlShutdown();
 	return known;
+}
+
+/* Returns 0 if CUDA does not tell. */
+static unsigned attribute(const struct gpu *gpu, unsigned which)
+{
+	unsigned (*cuDeviceGet)(int *device, int number);
+	unsigned (*cuDeviceGetAttribute)(int *value, unsigned which, int device);
+	void *cuda = gpu->in_cuda ? dlopen("libcuda.so.1", RTLD_LAZY) : NULL;
+	int device, value;
+
+	if (!cuda || !BIND(cuda, cuDeviceGet) || !BIND(cuda, cuDeviceGetAttribute) ||
+	    cuDeviceGet(&device, gpu->info.number) || cuDeviceGetAttribute(&value, which, device))
+		return 0;
+	return (unsigned)value;
+}
+
+/* In tenths, or 0 if it is unknown. */
+unsigned nvidia_compute_capability(const struct gpu *gpu)
+{
+	return 10 * attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+	       attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+/* Whether its memory is on the CPU's own fabric, as in Grace-Hopper. */
+bool nvidia_is_coherent(const struct gpu *gpu)
+{
+	return attribute(gpu, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES);
 }
 
 /* Make a dma-buf of whole pages from peerdma_buffer_alloc(). Returns a CUresult. */

@@ -7,6 +7,7 @@
 #include "pci-tree.h"
 #include "sysfs.h"
 
+#define VENDOR_AMPERE 0x1def
 #define TREE_INDENT 11
 #define PROVE "check with --transfer that data arrives"
 
@@ -22,8 +23,31 @@ struct path {
 	bool has_both, has_one_root;
 	bool translated, gpu_is_integrated;
 	const char *card_name;
+	const char *impassable_host; /* its name, if the data cannot cross this root complex */
 	const char *note; /* for good news that a hypervisor may have made up; or empty */
 };
+
+/* The root complexes that carry no data between two devices, according to NVIDIA's driver. */
+static const struct {
+	uint16_t vendor, first_device, last_device;
+	const char *name;
+} impassable_hosts[] = {
+	{ VENDOR_NVIDIA, 0x22b1, 0x22b4, "Grace" },
+	{ VENDOR_NVIDIA, 0x22b8, 0x22b9, "Grace" },
+	{ VENDOR_AMPERE, 0xe000, 0xe110, "Ampere Altra" },
+	{ VENDOR_AMPERE, 0xe200, 0xe207, "AmpereOne" },
+};
+
+static void note_impassable_host(const struct pci_function *fn, void *arg)
+{
+	struct path *path = arg;
+
+	for (size_t i = 0; i < ARRAY_SIZE(impassable_hosts); i++)
+		if (fn->vendor == impassable_hosts[i].vendor &&
+		    fn->device >= impassable_hosts[i].first_device &&
+		    fn->device <= impassable_hosts[i].last_device)
+			path->impassable_host = impassable_hosts[i].name;
+}
 
 /* The GPU's branch leaves out what the card's has. */
 static size_t first_own(const struct path *path, enum end end)
@@ -133,11 +157,16 @@ static void judge_route(struct report *r, const struct path *path)
 		check_end(
 			r, VERDICT_WARNING,
 			"the card and the GPU share the switch %s, but the IOMMU takes their data "
-			"up to the root complex%s; if you need more bandwidth, boot with iommu=pt, "
-			"which gives up the IOMMU's protection",
+			"up to the root complex%s; if you need more bandwidth, boot with " IOMMU_PASSTHROUGH
+			", which gives up the IOMMU's protection",
 			fork, note);
 	else if (path->shared)
 		check_end(r, VERDICT_OK, "the card and the GPU share the switch %s%s", fork, note);
+	else if (path->impassable_host)
+		check_end(r, VERDICT_FAILED,
+			  "%s passes no data between its root ports, so the card cannot reach the "
+			  "GPU's memory; put both below one PCIe switch, or use host memory",
+			  path->impassable_host);
 	else if (path->has_one_root)
 		check_end(r, VERDICT_OK, "the card and the GPU meet in the root complex%s", note);
 	else
@@ -272,7 +301,7 @@ static void check_acs(struct report *r, const struct path *path)
 			"ACS redirect on %s takes the data up to the root complex, past the shared "
 			"switch; if you need more bandwidth, boot with %s'pci=disable_acs_redir=%s', "
 			"which gives up their isolation",
-			named, path->translated ? "iommu=pt and " : "", redirecting);
+			named, path->translated ? IOMMU_PASSTHROUGH " and " : "", redirecting);
 	else if (*redirecting)
 		check_end(
 			r, VERDICT_OK,
@@ -337,6 +366,8 @@ void examine_path(struct doctor *d, const struct card *card, const struct gpu *g
 	path.has_both = card && gpu->on_pci;
 	path.has_one_root = path.has_both && !strcmp(branches[CARD].root, branches[GPU].root);
 	path.shared = pci_branch_shared(&branches[CARD], &branches[GPU]);
+	if (!nvidia_is_coherent(gpu))
+		pci_for_each(note_impassable_host, &path);
 
 	check_route(&d->report, &path);
 	check_links(&d->report, &path);

@@ -191,7 +191,7 @@ static void judge(const struct trial *t, bool was_round_trip)
 {
 	const char *suspect =
 		t->gpu ? "if host memory passes, the PCIe path loses peer-to-peer data: "
-			 "try iommu=pt, or a slot next to the GPU" :
+			 "try " IOMMU_PASSTHROUGH ", or a slot next to the GPU" :
 			 "look for IOMMU faults in dmesg, and check the card's logic";
 	struct report *r = &t->d->report;
 	bool right = t->known && !t->unwritten && t->first_wrong == UINT64_MAX;

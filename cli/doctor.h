@@ -11,6 +11,15 @@
 /* No other data begins with so many bytes of the test pattern by chance. */
 #define PATTERN_PROOF 32
 
+/* The kernel argument that leaves the IOMMU on, but not translating. */
+#ifdef __aarch64__
+#define IOMMU_PASSTHROUGH "iommu.passthrough=1"
+#else
+#define IOMMU_PASSTHROUGH "iommu=pt"
+#endif
+
+#define VENDOR_NVIDIA 0x10de
+
 /* From the mildest to the worst. */
 enum verdict {
 	VERDICT_SKIPPED, /* it does not apply, or another check has the cause */
@@ -99,6 +108,8 @@ struct bar1_use {
 };
 
 bool nvidia_bar1_use(const char *address, struct bar1_use *use);
+unsigned nvidia_compute_capability(const struct gpu *gpu);
+bool nvidia_is_coherent(const struct gpu *gpu);
 unsigned nvidia_export(int number, void *pointer, size_t size, int *fd);
 
 /* doctor-card.c */

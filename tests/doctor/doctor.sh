@@ -3,6 +3,12 @@
 # What the doctor's tests share. They read it with the dot command.
 . test.sh
 
+# shellcheck disable=SC2034 # for the tests
+case $(uname -m) in
+aarch64) passthrough=iommu.passthrough=1 ;;
+*) passthrough=iommu=pt ;;
+esac
+
 # doctor STATUS ARGUMENT...: leaves one line for each check in the file checks.
 # AS is a command that runs it, such as "su lab -c".
 doctor() {
@@ -54,6 +60,7 @@ set_gpu() {
 pretend() {
 	cover=$(mktemp)
 	echo "$2" >"$cover"
+	chmod 644 "$cover"
 	mount --bind "$cover" "$1" || fail "cannot cover $1"
 	undo "umount $1"
 }

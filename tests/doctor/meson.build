@@ -7,7 +7,7 @@ guest_tests += executable(
   build_by_default: false,
 )
 configure_file(input: 'doctor.sh', output: 'doctor.sh', copy: true)
-foreach name : ['gpu', 'jetson', 'path', 'reach', 'system', 'transfer']
+foreach name : ['gpu', 'jetson', 'orin', 'path', 'reach', 'system', 'transfer']
   configure_file(input: 'test-doctor-' + name, output: 'test-doctor-' + name, copy: true)
 endforeach
 
@@ -43,6 +43,10 @@ narrow_jetson = one_cpu + [
   '--iommu', 'off', '--gpu', 'jetson',
   '--card', 'lab-xdma', '--card', 'mode=mm', '--card', 'address-bits=32',
 ]
+orin = one_cpu + [
+  '--arch', 'arm64', '--gpu', 'jetson', '--card', 'none', '--device', 'edu',
+  '--qemu', '-machine', '--qemu', 'gic-version=2',
+]
 
 switched = [
   '--card', 'none',
@@ -76,4 +80,5 @@ boots += [
   ['doctor-linux-5.10', 'slow', general + ['--kernel', '5.10'], general_tests],
   ['doctor-arm64-jetson', 'slow', narrow_jetson + ['--arch', 'arm64', '--noncoherent'],
    ['test-doctor-jetson']],
+  ['doctor-orin', 'slow', orin, ['test-doctor-orin']],
 ]
