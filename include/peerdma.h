@@ -6,7 +6,9 @@
  * thread may make them. Flags of 0 give the default.
  *
  * Handles may be released in any order. Releasing one revokes what was built on it, and a revoked
- * handle stays valid until it is released itself. In a forked child they can only be released.
+ * handle stays valid until it is released itself. peerdma_close() releases them all. Releasing a
+ * handle again is harmless, and other calls on it then give -ESTALE. In a forked child handles can
+ * only be released.
  *
  * A timeout is in milliseconds. A negative one waits for ever, and 0 gives -EAGAIN at once. A wait
  * ends with -ETIMEDOUT, or with -EINTR on a signal.
@@ -47,8 +49,11 @@ struct peerdma_stream;
 int peerdma_open(struct peerdma **out);
 
 /**
- * peerdma_close() - revoke all that a context owns, and release it
+ * peerdma_close() - stop all DMA of a context, and release it with every handle made from it
  * @ctx: the context, or NULL
+ *
+ * Memory from peerdma_buffer_alloc(), frames and CPU mappings go with their handles. A thread that
+ * may be using a frame meanwhile needs peerdma_stream_hold().
  *
  * Return: 0, or -EBUSY as for peerdma_buffer_release().
  */
@@ -76,6 +81,10 @@ const char *peerdma_version(void);
  * @reserved: zero
  * @buffer: the handle that it concerns, or NULL; not a new reference
  * @device: likewise
+ *
+ * PEERDMA_EVENT_BUFFER_RETURNED names a buffer on which no engine is stuck any more, even if it has
+ * been released. PEERDMA_EVENT_QUARANTINE_ENDED says so of all the context's memory. It names the
+ * device that let go last, if that is still open.
  */
 struct peerdma_event {
 	uint32_t size;
@@ -233,7 +242,8 @@ struct peerdma_buffer_info {
  * @out: receives the buffer
  *
  * Freeing the memory revokes the buffer, but only if the free reaches the kernel. Release it first
- * if it came from a caching allocator or is small. Memory that cannot be written gives a read-only
+ * if it came from a caching allocator or is small. Pages that are discarded or replaced, as by
+ * madvise(), revoke it too. Memory that cannot be written gives a read-only
  * buffer. GPU buffers are cached: the same range again gives the same handle with one more
  * reference, and makes no system call.
  *
@@ -241,6 +251,25 @@ struct peerdma_buffer_info {
  */
 int peerdma_buffer_register(struct peerdma *ctx, void *ptr, size_t size, unsigned flags,
 			    struct peerdma_buffer **out);
+
+/**
+ * peerdma_buffer_adopt() - register memory, and have the library say when it may be freed
+ * @ctx: the context
+ * @ptr: as for peerdma_buffer_register()
+ * @size: in bytes
+ * @flags: PEERDMA_BUFFER_*; the buffer is never cached
+ * @give_back: frees the memory; is not called if this call fails
+ * @arg: for @give_back
+ * @out: receives the buffer
+ *
+ * @give_back runs once, when the buffer has been released, no device can reach the memory and no
+ * hold keeps it. That is usually inside the release. After a quarantine it is inside a later call,
+ * of any thread, that makes a buffer, closes a context, reads an event or flushes the cache.
+ *
+ * Return: as peerdma_buffer_register().
+ */
+int peerdma_buffer_adopt(struct peerdma *ctx, void *ptr, size_t size, unsigned flags,
+			 void (*give_back)(void *arg), void *arg, struct peerdma_buffer **out);
 
 /**
  * peerdma_buffer_import() - use part of a dma-buf
@@ -264,7 +293,8 @@ int peerdma_buffer_import(struct peerdma *ctx, int dmabuf_fd, uint64_t offset, s
  * @flags: PEERDMA_ALLOC_* and PEERDMA_BUFFER_*
  * @out: receives the buffer, which owns the memory
  *
- * The memory belongs to the GPU's primary context, which the CUDA runtime uses too.
+ * The memory belongs to the GPU's primary context, which the CUDA runtime uses too. It starts on a
+ * page. A forked child does not get it.
  *
  * Return: as peerdma_buffer_register(), or -ENOMEM, or -ENOENT for an unknown GPU.
  */
@@ -330,7 +360,8 @@ int peerdma_buffer_read(struct peerdma_buffer *buf, size_t offset, void *dst, si
  * @dst: receives the bytes
  * @size: how many
  *
- * CPU reads of a BAR are slow, so this is the call for whole frames.
+ * CPU reads of a BAR are slow, so this is the call for whole frames. It still works after the
+ * release, for memory that peerdma_stream_hold() keeps.
  *
  * Return: as peerdma_buffer_write().
  */
@@ -340,9 +371,13 @@ int peerdma_buffer_download(struct peerdma_buffer *buf, size_t offset, void *dst
  * peerdma_buffer_release() - stop all DMA to a buffer, and release it
  * @buf: the buffer, or NULL
  *
- * Return: 0, or -EBUSY if an engine did not stop. The handle is gone either way. After -EBUSY the
- * memory stays pinned and the device may still write it, so do not reuse it before
- * PEERDMA_EVENT_QUARANTINE_ENDED. Giving it back to the kernel or the GPU driver is safe.
+ * After -EBUSY the memory is in quarantine: it stays pinned, and a device may still write it. The
+ * library frees its own memory once that has ended. Do not reuse yours before
+ * PEERDMA_EVENT_BUFFER_RETURNED, or until releasing the buffer again gives 0, which also works
+ * after peerdma_close(). Giving it back to the kernel or the GPU driver is safe.
+ *
+ * Return: 0 or -EBUSY. The last release of a buffer gives 0 only if no device can reach it,
+ * whatever was released or closed before.
  */
 int peerdma_buffer_release(struct peerdma_buffer *buf);
 
@@ -599,7 +634,7 @@ int peerdma_device_irq_unmask(struct peerdma_device *dev, unsigned index);
  * peerdma_device_close() - stop all DMA that was set up through a handle, and release it
  * @dev: the device, or NULL
  *
- * Return: as peerdma_buffer_release().
+ * Return: 0, or -EBUSY if an engine did not stop; see peerdma_buffer_release().
  */
 int peerdma_device_close(struct peerdma_device *dev);
 
@@ -703,7 +738,7 @@ int peerdma_mapping_transfer(struct peerdma_mapping *map, const struct peerdma_t
  * peerdma_mapping_release() - stop the DMA that uses a mapping, and release it
  * @map: the mapping, or NULL
  *
- * Return: as peerdma_buffer_release().
+ * Return: 0, or -EBUSY if an engine did not stop; see peerdma_buffer_release().
  */
 int peerdma_mapping_release(struct peerdma_mapping *map);
 
@@ -875,7 +910,7 @@ int peerdma_stream_fd(struct peerdma_stream *stream, int *out);
  * peerdma_stream_lost() - how many frames a stream has lost
  * @stream: the stream
  *
- * Return: the count since it was made.
+ * Return: the count since it was made, or UINT64_MAX once it has been released.
  */
 uint64_t peerdma_stream_lost(const struct peerdma_stream *stream);
 
@@ -959,10 +994,29 @@ int peerdma_stream_report_loss(struct peerdma_stream *stream, uint32_t frames, u
 const struct peerdma_mapping *peerdma_stream_mapping(const struct peerdma_stream *stream);
 
 /**
+ * peerdma_stream_hold() - keep a stream's frames and their memory, whatever is released or closed
+ * @stream: the stream
+ *
+ * A release still stops the DMA. But the stream's books, each struct peerdma_frame, and memory that
+ * the library allocated or adopted stay until every hold is dropped. Makes no system call.
+ *
+ * Return: 0, or -ESTALE if they have gone already.
+ */
+int peerdma_stream_hold(struct peerdma_stream *stream);
+
+/**
+ * peerdma_stream_drop() - end one peerdma_stream_hold()
+ * @stream: the stream
+ *
+ * Return: 0, or -EINVAL or -ESTALE if it is not held.
+ */
+int peerdma_stream_drop(struct peerdma_stream *stream);
+
+/**
  * peerdma_stream_release() - stop a stream, and release it with its frames
  * @stream: the stream, or NULL
  *
- * Return: as peerdma_buffer_release().
+ * Return: 0, or -EBUSY if an engine did not stop; see peerdma_buffer_release().
  */
 int peerdma_stream_release(struct peerdma_stream *stream);
 

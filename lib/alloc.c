@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: MIT
 /* Allocating the memory that suits the platform. */
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "gpu.h"
 
 #define ALLOC_FLAGS (PEERDMA_ALLOC_HOST | PEERDMA_ALLOC_OR_HOST | PEERDMA_BUFFER_UNCACHED)
 
-/* CUDA packs smaller allocations together, and would reuse one without telling the kernel. */
-#define GPU_BLOCK ((size_t)2 << 20)
+/* CUDA packs allocations of up to this size into shared blocks. Larger ones begin a block. */
+#define LARGEST_PACKED ((size_t)1 << 20)
 
-static int alloc_pages(struct peerdma_buffer *buf)
+static int alloc_pages(struct pd_buffer *buf)
 {
 	void *pages =
 		mmap(NULL, buf->length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -20,66 +21,90 @@ static int alloc_pages(struct peerdma_buffer *buf)
 
 	/* Huge pages make for fewer segments. */
 	madvise(pages, buf->length, MADV_HUGEPAGE);
-	buf->host_pointer = pages;
+	/* A fork would have to copy every pinned page, for a child that cannot use the buffer. */
+	madvise(pages, buf->length, MADV_DONTFORK);
+	buf->host_pointer = buf->block = pages;
 	buf->owned = PD_OWNS_PAGES;
 	return 0;
 }
 
-static int alloc_cuda(struct peerdma_buffer *buf, bool host)
+/* A small buffer has whole pages to itself, so that a device's mapping reaches no neighbour. */
+static size_t alignment_of(size_t length)
+{
+	size_t alignment = (size_t)sysconf(_SC_PAGESIZE);
+
+	while (alignment < MIN(length, PD_GPU_PAGE))
+		alignment *= 2;
+	return alignment;
+}
+
+static int alloc_cuda(struct pd_buffer *buf, bool host)
 {
 	const unsigned flags = PD_CU_MEMHOSTALLOC_PORTABLE | PD_CU_MEMHOSTALLOC_DEVICEMAP;
+	size_t alignment = alignment_of(buf->length), size = ROUND_UP(buf->length, alignment);
+	bool packed = size <= LARGEST_PACKED;
 	pd_cu_pointer device = 0;
+	char *first;
 	unsigned result;
-	void *pages;
 	int err = pd_gpu_enter(buf->gpu, NULL);
 
 	if (err)
 		return err;
-	result = host ? pd_cu.MemHostAlloc(&pages, buf->length, flags) :
-			pd_cu.MemAlloc(&device, ROUND_UP(buf->length, GPU_BLOCK));
+	if (packed)
+		size += alignment;
+	pd_gpu_free_leftovers();
+	result =
+		host ? pd_cu.MemHostAlloc(&buf->block, size, flags) : pd_cu.MemAlloc(&device, size);
 	pd_gpu_leave();
 
+	if (result == PD_CU_ERROR_OUT_OF_MEMORY && pd_gpu_has_leftovers())
+		return pd_fail(-ENOMEM,
+			       "CUDA has no %.1f MiB free, and cannot free released buffers "
+			       "while its work waits for a frame; stop that stream first",
+			       MIB(buf->length));
 	if (result == PD_CU_ERROR_OUT_OF_MEMORY)
 		return pd_fail(-ENOMEM, "CUDA has no %.1f MiB of %s memory free; ask for less",
 			       MIB(buf->length), host ? "page-locked" : "GPU");
 	if (result)
 		return pd_fail_cuda(result, "allocate memory");
 
+	if (!host)
+		buf->block = (void *)(uintptr_t)device;
+	buf->allocation = pd_cuda_pointer(buf->block).allocation;
+	first = (char *)buf->block + (packed ? -(uintptr_t)buf->block % alignment : 0);
+
 	if (host) {
 		buf->owned = PD_OWNS_CUDA_HOST;
-		buf->host_pointer = pages;
+		buf->host_pointer = first;
 		pd_buffer_find_gpu_pointer(buf, NULL);
 	} else {
 		buf->owned = PD_OWNS_CUDA_DEVICE;
-		buf->gpu_pointer = (char *)(uintptr_t)device;
+		buf->gpu_pointer = first;
 		buf->memory = PEERDMA_MEMORY_GPU;
 	}
 	return 0;
 }
 
-void pd_buffer_free_memory(struct peerdma_buffer *buf, bool quarantined)
+/* No device can reach the memory any more. */
+void pd_buffer_free_memory(struct pd_buffer *buf)
 {
-	if (buf->owned == PD_OWNS_PAGES) {
-		munmap(buf->host_pointer, buf->length);
-	} else if (buf->owned == PD_OWNS_CUDA_HOST) {
-		/* CUDA could hand it out again while the engine still writes it. */
-		if (!quarantined)
-			pd_gpu_free(PD_GPU_HOST, buf->host_pointer, buf->length);
-	} else if (buf->owned == PD_OWNS_CUDA_DEVICE) {
-		/* After a device reset, the address may be somebody else's. */
-		if (pd_cuda_pointer(buf->gpu_pointer).allocation == buf->allocation)
-			pd_gpu_free(PD_GPU_DEVICE, buf->gpu_pointer, buf->length);
-	}
+	if (buf->owned == PD_OWNS_ADOPTED)
+		buf->give_back(buf->block);
+	else if (buf->owned == PD_OWNS_PAGES)
+		munmap(buf->block, buf->length);
+	else if (buf->owned)
+		pd_gpu_free(buf->owned == PD_OWNS_CUDA_HOST ? PD_GPU_HOST : PD_GPU_DEVICE,
+			    buf->block, buf->length, buf->allocation);
 }
 
-static int alloc_host(struct peerdma_buffer *buf, bool pin)
+static int alloc_host(struct pd_buffer *buf, bool pin)
 {
 	int err = buf->gpu ? alloc_cuda(buf, true) : alloc_pages(buf);
 
-	return err || !pin ? err : pd_buffer_pin_host(buf);
+	return err || !pin ? err : pd_buffer_pin_pages(buf, NULL);
 }
 
-static int alloc_gpu(struct peerdma_buffer *buf, bool pin)
+static int alloc_gpu(struct pd_buffer *buf, bool pin)
 {
 	const unsigned holds = PEERDMA_BUFFER_PERSISTENT | PEERDMA_BUFFER_RETAIN;
 	struct pd_pointer p;
@@ -87,13 +112,9 @@ static int alloc_gpu(struct peerdma_buffer *buf, bool pin)
 
 	if (!err)
 		err = alloc_cuda(buf, false);
-	if (err)
+	if (err || !pin)
 		return err;
-
 	p = pd_cuda_pointer(buf->gpu_pointer);
-	buf->allocation = p.allocation;
-	if (!pin)
-		return 0;
 
 	/* Retained memory can be quarantined, so that freeing it never fences a shared card. */
 	if (!(buf->flags & holds))
@@ -101,10 +122,10 @@ static int alloc_gpu(struct peerdma_buffer *buf, bool pin)
 	return pd_buffer_pin_gpu(buf, &p);
 }
 
-static int alloc(struct peerdma_device *dev, const char *gpu, size_t size, unsigned flags,
+static int alloc(struct pd_device *dev, const char *gpu, size_t size, unsigned flags,
 		 struct peerdma_buffer **out)
 {
-	struct peerdma_buffer *buf = pd_buffer_new(dev->ctx, size, flags);
+	struct pd_buffer *buf = pd_buffer_new(dev->ctx, size, flags);
 	bool host = flags & PEERDMA_ALLOC_HOST;
 	bool pin = dev->id;
 	int err = 0;
@@ -123,11 +144,12 @@ static int alloc(struct peerdma_device *dev, const char *gpu, size_t size, unsig
 	return pd_buffer_finish(buf, err, out);
 }
 
-int peerdma_buffer_alloc(struct peerdma_device *dev, const char *gpu, size_t size, unsigned flags,
-			 struct peerdma_buffer **out)
+int peerdma_buffer_alloc(struct peerdma_device *handle, const char *gpu, size_t size,
+			 unsigned flags, struct peerdma_buffer **out)
 {
+	PD_USE(device, dev, handle);
 	int err = dev && out ? pd_buffer_check_request(dev->ctx, size, flags, ALLOC_FLAGS) :
-			       pd_fail_null();
+			       pd_fail_use(dev, handle);
 
 	if (err)
 		return err;

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* A buffer's life, whatever its memory. */
-#include <fcntl.h>
+/* Making a buffer and asking after it, whatever its memory. */
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,22 +12,43 @@
 
 static int compare_ids(const void *a, const void *b)
 {
-	const struct peerdma_buffer *x = a, *y = b;
+	const struct pd_pin *x = a, *y = b;
 
 	return (x->id > y->id) - (x->id < y->id);
 }
 
-/* Under ctx->lock. */
-struct peerdma_buffer *pd_buffer_by_id(struct peerdma *ctx, uint32_t id)
+/* So that the kernel's events find the pin's buffer. */
+int pd_pin_list(struct pd_pin *pin)
 {
-	const struct peerdma_buffer key = { .id = id };
-	struct peerdma_buffer **found = tfind(&key, &ctx->buffers_by_id, compare_ids);
+	struct pd_context *ctx = pin->buf->ctx;
+	bool listed;
 
-	return found ? *found : NULL;
+	pthread_mutex_lock(&ctx->lock);
+	listed = !pin->id || tsearch(pin, &ctx->pins_by_id, compare_ids);
+	pthread_mutex_unlock(&ctx->lock);
+	return listed ? 0 : pd_fail_memory();
+}
+
+void pd_pin_unlist(struct pd_pin *pin)
+{
+	struct pd_context *ctx = pin->buf->ctx;
+
+	pthread_mutex_lock(&ctx->lock);
+	tdelete(pin, &ctx->pins_by_id, compare_ids);
+	pthread_mutex_unlock(&ctx->lock);
+}
+
+/* The buffer that has a pin with this ID, or NULL. Under ctx->lock. */
+struct pd_buffer *pd_buffer_by_id(struct pd_context *ctx, uint32_t id)
+{
+	const struct pd_pin key = { .id = id };
+	struct pd_pin **found = tfind(&key, &ctx->pins_by_id, compare_ids);
+
+	return found ? (*found)->buf : NULL;
 }
 
 /* @known: the library's flags that the call takes. */
-int pd_buffer_check_request(struct peerdma *ctx, size_t size, unsigned flags, unsigned known)
+int pd_buffer_check_request(struct pd_context *ctx, size_t size, unsigned flags, unsigned known)
 {
 	if (flags & ~(known | KERNEL_FLAGS))
 		return pd_fail(-EOPNOTSUPP, "this call does not take the flags %#x",
@@ -44,26 +64,32 @@ int pd_buffer_check_request(struct peerdma *ctx, size_t size, unsigned flags, un
 }
 
 /* So that a program can be written against the soft device on a machine without the modules. */
-bool pd_buffer_may_stay_unpinned(const struct peerdma *ctx)
+bool pd_buffer_may_stay_unpinned(const struct pd_context *ctx)
 {
 	return ctx->fd < 0 && ctx->soft_devices;
 }
 
-struct peerdma_buffer *pd_buffer_new(struct peerdma *ctx, size_t length, unsigned flags)
+struct pd_buffer *pd_buffer_new(struct pd_context *ctx, size_t length, unsigned flags)
 {
-	struct peerdma_buffer *buf = calloc(1, sizeof(*buf));
+	struct pd_buffer *buf = calloc(1, sizeof(*buf));
 
-	if (!buf)
+	if (!buf || pd_handle_init(&buf->handle, &pd_buffer_kind)) {
+		free(buf);
 		return NULL;
+	}
 
-	ctx->refs++;
+	pd_reap_quarantined();
+	pd_handle_get(&ctx->handle);
 	buf->ctx = ctx;
 	buf->refs = 1;
 	buf->users = 1;
 	buf->length = length;
 	buf->flags = flags;
 	buf->properties = flags & PEERDMA_BUFFER_READ_ONLY ? PEERDMA_IS_READ_ONLY : 0;
-	buf->dmabuf_fd = -1;
+	buf->pin.buf = buf;
+	pthread_mutex_init(&buf->unpin_lock, NULL);
+	list_init(&buf->stuck_pins);
+	list_init(&buf->quarantine_node);
 	buf->state.good_at = pd_generation(ctx);
 	list_init(&buf->mappings);
 	list_init(&buf->idle_node);
@@ -71,7 +97,7 @@ struct peerdma_buffer *pd_buffer_new(struct peerdma *ctx, size_t length, unsigne
 }
 
 /* The caller has set the source, the address and any flags beyond the buffer's. Sets no message. */
-int pd_buffer_pin(struct peerdma_buffer *buf, struct peerdma_ioc_buffer *cmd)
+int pd_buffer_pin(struct pd_buffer *buf, struct peerdma_ioc_buffer *cmd)
 {
 	int err;
 
@@ -80,14 +106,14 @@ int pd_buffer_pin(struct peerdma_buffer *buf, struct peerdma_ioc_buffer *cmd)
 	cmd->length = buf->length;
 	err = pd_ioctl(buf->ctx, PEERDMA_IOC_BUFFER, cmd);
 	if (!err) {
-		buf->id = cmd->out_id;
+		buf->pin.id = cmd->out_id;
 		buf->source = cmd->source;
 		buf->properties = cmd->out_properties;
 	}
 	return err;
 }
 
-int pd_buffer_pin_host(struct peerdma_buffer *buf)
+int pd_buffer_pin_host(struct pd_buffer *buf)
 {
 	struct peerdma_ioc_buffer cmd = {
 		.source = PEERDMA_SOURCE_HOST,
@@ -115,38 +141,41 @@ int pd_buffer_pin_host(struct peerdma_buffer *buf)
 	return err ? pd_fail_kernel(err, "pin host memory") : 0;
 }
 
-/* Hand a new buffer to the caller, or undo it after @err. */
-int pd_buffer_finish(struct peerdma_buffer *buf, int err, struct peerdma_buffer **out)
+/* Hand a new buffer to the program, or undo it after @err. A close can free it from here on. */
+int pd_buffer_finish(struct pd_buffer *buf, int err, struct peerdma_buffer **out)
 {
-	struct peerdma *ctx = buf->ctx;
+	struct peerdma_buffer *handle = buf->handle.value;
 
-	if (!err && buf->id) {
-		pthread_mutex_lock(&ctx->lock);
-		if (!tsearch(buf, &ctx->buffers_by_id, compare_ids))
-			err = pd_fail_memory();
-		pthread_mutex_unlock(&ctx->lock);
-	}
+	if (!err)
+		err = pd_pin_list(&buf->pin);
 	/* The event of a revocation up to here would have found no handle. */
 	if (!err)
 		err = pd_buffer_check(buf);
+	if (!err)
+		err = pd_context_add(buf->ctx, &buf->handle);
+	if (!err) {
+		*out = handle;
+		return 0;
+	}
 
-	if (err)
-		pd_buffer_destroy(buf);
-	else
-		*out = buf;
+	if (buf->owned == PD_OWNS_ADOPTED)
+		buf->owned = PD_OWNS_NOTHING;
+	pd_buffer_destroy(buf);
 	return err;
 }
 
-int peerdma_buffer_import(struct peerdma *ctx, int dmabuf_fd, uint64_t offset, size_t size,
+int peerdma_buffer_import(struct peerdma *handle, int dmabuf_fd, uint64_t offset, size_t size,
 			  unsigned flags, struct peerdma_buffer **out)
 {
+	PD_USE(context, ctx, handle);
 	struct peerdma_ioc_buffer cmd = {
 		.source = PEERDMA_SOURCE_DMABUF,
 		.fd = dmabuf_fd,
 		.address = offset,
 	};
-	struct peerdma_buffer *buf;
-	int err = ctx && out ? pd_buffer_check_request(ctx, size, flags, 0) : pd_fail_null();
+	struct pd_buffer *buf;
+	int err = ctx && out ? pd_buffer_check_request(ctx, size, flags, 0) :
+			       pd_fail_use(ctx, handle);
 
 	if (!err)
 		err = pd_context_need_kernel(ctx);
@@ -158,20 +187,19 @@ int peerdma_buffer_import(struct peerdma *ctx, int dmabuf_fd, uint64_t offset, s
 
 	buf->memory = PEERDMA_MEMORY_EXPORTED;
 	buf->dmabuf_offset = offset;
-	buf->dmabuf_fd = fcntl(dmabuf_fd, F_DUPFD_CLOEXEC, 0);
-	err = buf->dmabuf_fd < 0 ? -errno : pd_buffer_pin(buf, &cmd);
+	err = pd_buffer_pin(buf, &cmd);
 
 	if (err == -EBADF)
 		pd_set_error("descriptor %d is not a dma-buf", dmabuf_fd);
 	else if (err == -EINVAL || err == -EFAULT)
 		err = pd_fail(-EINVAL, "%zu bytes at offset %llu do not fit in a dma-buf of %lld",
-			      size, cmd.address, (long long)lseek(buf->dmabuf_fd, 0, SEEK_END));
+			      size, cmd.address, (long long)lseek(dmabuf_fd, 0, SEEK_END));
 	else if (err)
 		pd_fail_kernel(err, "import the dma-buf");
 	return pd_buffer_finish(buf, err, out);
 }
 
-static unsigned revocation(const struct peerdma_buffer *buf)
+static unsigned revocation(const struct pd_buffer *buf)
 {
 	struct pd_state *state = (struct pd_state *)&buf->state;
 
@@ -180,16 +208,23 @@ static unsigned revocation(const struct peerdma_buffer *buf)
 	if (!state->reason && buf->ctx->closed)
 		state->reason = PEERDMA_REASON_CLOSED;
 	if (!state->reason)
-		pd_state_check(buf->ctx, buf->id, state);
+		pd_state_check(buf->ctx, buf->pin.id, state);
 	return state->reason;
 }
 
-bool peerdma_buffer_is_revoked(const struct peerdma_buffer *buf)
+bool pd_buffer_is_revoked(const struct pd_buffer *buf)
 {
-	return !buf || (!pd_buffer_is_known_good(buf) && revocation(buf));
+	return !pd_buffer_is_known_good(buf) && revocation(buf);
 }
 
-int pd_buffer_check_anew(const struct peerdma_buffer *buf)
+bool peerdma_buffer_is_revoked(const struct peerdma_buffer *handle)
+{
+	PD_USE(buffer, buf, handle);
+
+	return !buf || pd_buffer_is_revoked(buf);
+}
+
+int pd_buffer_check_anew(const struct pd_buffer *buf)
 {
 	unsigned reason = revocation(buf);
 
@@ -201,17 +236,30 @@ int pd_buffer_check_anew(const struct peerdma_buffer *buf)
 		       peerdma_reason_text(reason));
 }
 
-int peerdma_buffer_get_info(const struct peerdma_buffer *buf, struct peerdma_buffer_info *info)
+/* Only a mapping shows where an exporter has put its memory. */
+static unsigned properties_of(const struct pd_buffer *buf)
 {
-	struct peerdma_buffer_info ours;
+	struct peerdma_ioc_state cmd = { .size = sizeof(cmd), .id = buf->pin.id };
 
-	if (!buf || !info)
+	if (buf->memory != PEERDMA_MEMORY_EXPORTED || pd_ioctl(buf->ctx, PEERDMA_IOC_STATE, &cmd))
+		return buf->properties;
+	return cmd.out_properties;
+}
+
+int peerdma_buffer_get_info(const struct peerdma_buffer *handle, struct peerdma_buffer_info *info)
+{
+	PD_USE(buffer, buf, handle);
+	struct peerdma_buffer_info ours = { .revoked = PEERDMA_REASON_CLOSED, .gpu = -1 };
+
+	if (!handle || !info)
 		return pd_fail_null();
+	if (!buf)
+		return pd_copy_out(info, &ours, sizeof(ours));
 
 	ours = (struct peerdma_buffer_info){
 		.source = buf->source,
 		.memory = buf->memory,
-		.properties = buf->properties,
+		.properties = properties_of(buf),
 		.revoked = revocation(buf),
 		.gpu = buf->gpu ? buf->gpu->ordinal : -1,
 		.length = buf->length,
@@ -225,56 +273,11 @@ int peerdma_buffer_get_info(const struct peerdma_buffer *buf, struct peerdma_buf
 	return pd_copy_out(info, &ours, sizeof(ours));
 }
 
-void pd_buffer_put(struct peerdma_buffer *buf)
+void pd_buffer_put(struct pd_buffer *buf)
 {
-	if (!pd_put_last(&buf->refs))
+	if (--buf->refs)
 		return;
-	pd_context_put(buf->ctx);
+	pthread_mutex_destroy(&buf->unpin_lock);
+	pd_handle_put(&buf->ctx->handle);
 	free(buf);
-}
-
-/* Unpin a buffer that has no user and no mapping, and is not in the cache. */
-int pd_buffer_destroy(struct peerdma_buffer *buf)
-{
-	struct peerdma *ctx = buf->ctx;
-	int err;
-
-	pthread_mutex_lock(&ctx->lock);
-	if (buf->id)
-		tdelete(buf, &ctx->buffers_by_id, compare_ids);
-	pthread_mutex_unlock(&ctx->lock);
-
-	buf->state.reason = PEERDMA_REASON_RELEASED;
-	pd_view_unmap(&buf->quiet_view);
-	err = pd_destroy(ctx, buf->id);
-	if (buf->dmabuf_fd >= 0)
-		close(buf->dmabuf_fd);
-	pd_buffer_free_memory(buf, err || (ctx->closed && ctx->saw_quarantine));
-	pd_buffer_put(buf);
-	return err;
-}
-
-int peerdma_buffer_release(struct peerdma_buffer *buf)
-{
-	struct peerdma *ctx;
-	int err = 0;
-
-	if (!buf || pd_context_is_inherited(buf->ctx))
-		return 0;
-	ctx = buf->ctx;
-
-	pthread_mutex_lock(&ctx->lock);
-	if (--buf->users) {
-		pthread_mutex_unlock(&ctx->lock);
-		return 0;
-	}
-
-	if (!list_empty(&buf->mappings) || buf->view.first_byte) {
-		pthread_mutex_unlock(&ctx->lock);
-		err = pd_mappings_revoke(ctx, &buf->mappings,
-					 offsetof(struct peerdma_mapping, buffer_node), -ESTALE);
-		pd_view_unmap(&buf->view);
-		pthread_mutex_lock(&ctx->lock);
-	}
-	return pd_cache_keep_and_unlock(buf) ? err : pd_buffer_destroy(buf);
 }

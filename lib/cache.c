@@ -14,7 +14,7 @@
 
 static int compare_keys(const void *a, const void *b)
 {
-	const struct peerdma_buffer *x = a, *y = b;
+	const struct pd_buffer *x = a, *y = b;
 
 	if (x->allocation != y->allocation)
 		return COMPARE(x->allocation, y->allocation);
@@ -23,12 +23,12 @@ static int compare_keys(const void *a, const void *b)
 	return x->length != y->length ? COMPARE(x->length, y->length) : COMPARE(x->flags, y->flags);
 }
 
-static bool is_over_limit(const struct peerdma *ctx)
+static bool is_over_limit(const struct pd_context *ctx)
 {
 	return ctx->idle_buffers > ctx->max_idle_buffers || ctx->idle_bytes > ctx->max_idle_bytes;
 }
 
-static void leave_idle(struct peerdma_buffer *buf)
+static void leave_idle(struct pd_buffer *buf)
 {
 	if (list_empty(&buf->idle_node))
 		return;
@@ -37,7 +37,8 @@ static void leave_idle(struct peerdma_buffer *buf)
 	buf->ctx->idle_bytes -= buf->length;
 }
 
-static void forget(struct peerdma_buffer *buf)
+/* Under ctx->lock. */
+void pd_cache_forget(struct pd_buffer *buf)
 {
 	if (buf->cached)
 		tdelete(buf, &buf->ctx->cache, compare_keys);
@@ -45,11 +46,25 @@ static void forget(struct peerdma_buffer *buf)
 	leave_idle(buf);
 }
 
-/* Returns the buffer with one more user, or NULL. */
-struct peerdma_buffer *pd_cache_find(struct peerdma *ctx, uint64_t allocation, char *ptr,
+/* Unpin an idle buffer. Lets go of ctx->lock meanwhile. */
+static void evict(struct pd_buffer *buf)
+{
+	struct pd_context *ctx = buf->ctx;
+
+	pd_cache_forget(buf);
+	pd_handle_get(&buf->handle);
+	pthread_mutex_unlock(&ctx->lock);
+	pd_buffer_destroy(buf);
+	pd_handle_put(&buf->handle);
+	pthread_mutex_lock(&ctx->lock);
+}
+
+/* Returns the handle of the buffer, which has one more user; or NULL. */
+struct peerdma_buffer *pd_cache_find(struct pd_context *ctx, uint64_t allocation, char *ptr,
 				     size_t size, unsigned flags)
 {
-	struct peerdma_buffer key, **found, *buf, *stale = NULL;
+	struct pd_buffer key, **found, *buf;
+	struct peerdma_buffer *handle = NULL;
 
 	key.allocation = allocation;
 	key.gpu_pointer = ptr;
@@ -63,29 +78,26 @@ struct peerdma_buffer *pd_cache_find(struct peerdma *ctx, uint64_t allocation, c
 	/* With no user and not yet idle, it is in the middle of its release. */
 	if (buf && !buf->users && list_empty(&buf->idle_node))
 		buf = NULL;
-	if (buf && peerdma_buffer_is_revoked(buf)) {
-		stale = buf->users ? NULL : buf;
-		forget(buf);
-		buf = NULL;
-	}
-	if (buf) {
+	if (buf && !pd_buffer_is_revoked(buf)) {
 		leave_idle(buf);
 		buf->users++;
+		handle = buf->handle.value;
+	} else if (buf && buf->users) {
+		pd_cache_forget(buf);
+	} else if (buf) {
+		evict(buf);
 	}
 	pthread_mutex_unlock(&ctx->lock);
-
-	if (stale)
-		pd_buffer_destroy(stale);
-	return buf;
+	return handle;
 }
 
 /* If another thread was first, or memory is short, the buffer simply stays uncached. */
-void pd_cache_add(struct peerdma_buffer *buf)
+void pd_cache_add(struct pd_buffer *buf)
 {
-	struct peerdma_buffer **node;
+	struct pd_buffer **node;
 
 	pthread_mutex_lock(&buf->ctx->lock);
-	node = tsearch(buf, &buf->ctx->cache, compare_keys);
+	node = buf->users ? tsearch(buf, &buf->ctx->cache, compare_keys) : NULL;
 	buf->cached = node && *node == buf;
 	pthread_mutex_unlock(&buf->ctx->lock);
 }
@@ -94,19 +106,19 @@ void pd_cache_add(struct peerdma_buffer *buf)
  * Only its own process can drop a pin, so an idle one must not be what another process lacks: none
  * is kept on a GPU whose BAR1 is smaller than its memory, nor one that keeps memory alive.
  */
-static bool is_worth_keeping(const struct peerdma_buffer *buf)
+static bool is_worth_keeping(const struct pd_buffer *buf)
 {
-	const struct peerdma *ctx = buf->ctx;
+	const struct pd_context *ctx = buf->ctx;
 
 	return buf->cached && buf->gpu->bar1_size >= buf->gpu->memory_size &&
 	       !(buf->properties & PEERDMA_IS_PERSISTENT) && buf->length <= ctx->max_idle_bytes &&
-	       !ctx->saw_quarantine && !peerdma_buffer_is_revoked(buf);
+	       !buf->was_stuck && !pd_buffer_is_revoked(buf);
 }
 
 /* For a buffer whose last user has gone. Returns false if the caller is to destroy it. */
-bool pd_cache_keep_and_unlock(struct peerdma_buffer *buf)
+bool pd_cache_keep_and_unlock(struct pd_buffer *buf)
 {
-	struct peerdma *ctx = buf->ctx;
+	struct pd_context *ctx = buf->ctx;
 	bool keep = is_worth_keeping(buf), over;
 
 	if (keep) {
@@ -114,50 +126,45 @@ bool pd_cache_keep_and_unlock(struct peerdma_buffer *buf)
 		ctx->idle_buffers++;
 		ctx->idle_bytes += buf->length;
 	} else {
-		forget(buf);
+		pd_cache_forget(buf);
 	}
 	over = keep && is_over_limit(ctx);
-	if (over)
-		ctx->refs++;
 	pthread_mutex_unlock(&ctx->lock);
 
-	if (over) {
+	if (over)
 		pd_cache_trim(ctx, false);
-		pd_context_put(ctx);
-	}
 	return keep;
 }
 
 /* Unpin idle buffers, oldest first: @all, or down to the limits. Returns how many. */
-size_t pd_cache_trim(struct peerdma *ctx, bool all)
+size_t pd_cache_trim(struct pd_context *ctx, bool all)
 {
 	size_t count = 0;
 
 	pthread_mutex_lock(&ctx->lock);
-	for (; all ? ctx->idle_buffers : is_over_limit(ctx); count++) {
-		struct peerdma_buffer *buf = container_of(ctx->idle.next, typeof(*buf), idle_node);
-
-		forget(buf);
-		pthread_mutex_unlock(&ctx->lock);
-		pd_buffer_destroy(buf);
-		pthread_mutex_lock(&ctx->lock);
-	}
+	for (; all ? ctx->idle_buffers : is_over_limit(ctx); count++)
+		evict(container_of(ctx->idle.next, struct pd_buffer, idle_node));
 	pthread_mutex_unlock(&ctx->lock);
 	return count;
 }
 
-int peerdma_cache_flush(struct peerdma *ctx)
+int peerdma_cache_flush(struct peerdma *handle)
 {
-	int err = ctx ? pd_context_check(ctx) : pd_fail_null();
+	PD_USE(context, ctx, handle);
+	int err = ctx ? pd_context_check(ctx) : pd_fail_use(ctx, handle);
 
-	if (!err)
-		pd_cache_trim(ctx, true);
-	return err;
+	if (err)
+		return err;
+	pd_cache_trim(ctx, true);
+	pd_reap_quarantined();
+	pd_gpu_free_leftovers();
+	return 0;
 }
 
-int peerdma_cache_set_limit(struct peerdma *ctx, size_t buffers, size_t bytes)
+int peerdma_cache_set_limit(struct peerdma *handle, size_t buffers, size_t bytes)
 {
-	int err = ctx ? pd_context_check(ctx) : pd_fail_null();
+	PD_USE(context, ctx, handle);
+	int err = ctx ? pd_context_check(ctx) : pd_fail_use(ctx, handle);
 
 	if (err)
 		return err;

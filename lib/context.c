@@ -25,12 +25,12 @@ static void in_child(void)
 	list_init(&contexts);
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, in_child);
 }
 
-static int open_kernel(struct peerdma *ctx)
+static int open_kernel(struct pd_context *ctx)
 {
 	struct peerdma_ioc_version cmd = { .size = sizeof(cmd) };
 	void *page = MAP_FAILED;
@@ -59,8 +59,7 @@ static int open_kernel(struct peerdma *ctx)
 
 int peerdma_open(struct peerdma **out)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct peerdma *ctx;
+	struct pd_context *ctx;
 
 	if (!out)
 		return pd_fail_null();
@@ -68,12 +67,16 @@ int peerdma_open(struct peerdma **out)
 	if (!ctx)
 		return pd_fail_memory();
 
-	pthread_once(&once, watch_forks);
-	ctx->refs = 1;
+	if (pd_handle_init(&ctx->handle, &pd_context_kind)) {
+		free(ctx);
+		return -ENOMEM;
+	}
+
 	ctx->forks = pd_forks;
 	ctx->max_idle_buffers = DEFAULT_IDLE_BUFFERS;
 	ctx->max_idle_bytes = DEFAULT_IDLE_BYTES;
 	pthread_mutex_init(&ctx->lock, NULL);
+	list_init(&ctx->handles);
 	list_init(&ctx->idle);
 	list_init(&ctx->devices);
 	ctx->open_error = open_kernel(ctx);
@@ -81,14 +84,13 @@ int peerdma_open(struct peerdma **out)
 	pthread_mutex_lock(&contexts_lock);
 	list_append(&contexts, &ctx->node);
 	pthread_mutex_unlock(&contexts_lock);
-	*out = ctx;
+	*out = ctx->handle.value;
 	return 0;
 }
 
-void pd_context_put(struct peerdma *ctx)
+static void end_context(struct pd_handle *handle)
 {
-	if (!pd_put_last(&ctx->refs))
-		return;
+	struct pd_context *ctx = container_of(handle, typeof(*ctx), handle);
 
 	if (ctx->fd >= 0) {
 		munmap((void *)ctx->page, sizeof(*ctx->page));
@@ -100,39 +102,53 @@ void pd_context_put(struct peerdma *ctx)
 	free(ctx);
 }
 
-/* The kernel knows nothing of the soft device's streams. */
-static void stop_soft_devices(struct peerdma *ctx)
+const struct pd_kind pd_context_kind = { .end = end_context };
+
+/* Have the close release a new handle. Fails if that has begun. */
+int pd_context_add(struct pd_context *ctx, struct pd_handle *handle)
+{
+	int err;
+
+	pthread_mutex_lock(&ctx->lock);
+	err = pd_context_check(ctx);
+	if (!err)
+		list_append(&ctx->handles, &handle->node);
+	pthread_mutex_unlock(&ctx->lock);
+	return err;
+}
+
+/* Returns true for one caller alone, who is to drop the program's reference. */
+bool pd_context_remove(struct pd_context *ctx, struct pd_handle *handle)
+{
+	bool listed;
+
+	pthread_mutex_lock(&ctx->lock);
+	listed = !list_empty(&handle->node);
+	list_remove(&handle->node);
+	pthread_mutex_unlock(&ctx->lock);
+	return listed;
+}
+
+/* Newest first, so that each goes before what it was built on. */
+static void release_all(struct pd_context *ctx)
 {
 	pthread_mutex_lock(&ctx->lock);
-	while (!list_empty(&ctx->devices)) {
-		struct peerdma_device *dev = container_of(ctx->devices.next, typeof(*dev), node);
+	while (!list_empty(&ctx->handles)) {
+		struct pd_handle *handle = container_of(ctx->handles.prev, typeof(*handle), node);
 
-		list_remove(&dev->node);
-		if (dev->id)
-			continue;
-		dev->refs++;
+		pd_handle_get(handle);
 		pthread_mutex_unlock(&ctx->lock);
-		pd_mappings_revoke(ctx, &dev->mappings,
-				   offsetof(struct peerdma_mapping, device_node), -ESTALE);
-		pd_device_put(dev);
+		handle->kind->release(handle);
+		pd_handle_put(handle);
 		pthread_mutex_lock(&ctx->lock);
 	}
 	pthread_mutex_unlock(&ctx->lock);
 }
 
-static int fail_quarantined(struct peerdma *ctx)
+int peerdma_close(struct peerdma *handle)
 {
-	ctx->saw_quarantine = true;
-	return pd_fail(
-		-EBUSY,
-		"an engine did not stop, as when it waits for a silent source, so its memory "
-		"stays pinned and may still be written; do not reuse it until the "
-		"quarantine ends");
-}
-
-int peerdma_close(struct peerdma *ctx)
-{
-	int err = 0;
+	PD_USE(context, ctx, handle);
+	bool first, stuck;
 
 	if (!ctx)
 		return 0;
@@ -147,15 +163,16 @@ int peerdma_close(struct peerdma *ctx)
 
 	pthread_mutex_lock(&contexts_lock);
 	list_remove(&ctx->node);
+	first = !atomic_exchange(&ctx->closed, true);
 	pthread_mutex_unlock(&contexts_lock);
 
-	ctx->closed = true;
-	if (ctx->fd >= 0 && pd_ioctl_id(ctx, PEERDMA_IOC_SHUTDOWN, 0) == -EBUSY)
-		err = fail_quarantined(ctx);
-	stop_soft_devices(ctx);
-	pd_cache_trim(ctx, true);
-	pd_context_put(ctx);
-	return err;
+	/* The kernel stops all engines side by side, so it goes first. */
+	stuck = ctx->fd >= 0 && pd_ioctl_id(ctx, PEERDMA_IOC_SHUTDOWN, 0) == -EBUSY;
+	release_all(ctx);
+	pd_reap_quarantined();
+	if (first)
+		pd_handle_put(&ctx->handle);
+	return stuck ? pd_fail_quarantined() : 0;
 }
 
 /* Returns how many buffers were unpinned. */
@@ -165,19 +182,19 @@ size_t pd_flush_all_caches(void)
 
 	pthread_mutex_lock(&contexts_lock);
 	list_for_each(node, &contexts)
-		count += pd_cache_trim(container_of(node, struct peerdma, node), true);
+		count += pd_cache_trim(container_of(node, struct pd_context, node), true);
 	pthread_mutex_unlock(&contexts_lock);
 	return count;
 }
 
-int pd_context_check(const struct peerdma *ctx)
+int pd_context_check(const struct pd_context *ctx)
 {
 	if (pd_context_is_inherited(ctx))
 		return pd_fail_kernel(-EPERM, "use this handle");
 	return ctx->closed ? pd_fail(-ESTALE, "the context was closed; open a new one") : 0;
 }
 
-int pd_context_need_kernel(const struct peerdma *ctx)
+int pd_context_need_kernel(const struct pd_context *ctx)
 {
 	int err = pd_context_check(ctx);
 
@@ -209,12 +226,12 @@ int pd_context_need_kernel(const struct peerdma *ctx)
 }
 
 /* Sets no message. */
-int pd_ioctl(const struct peerdma *ctx, unsigned long request, void *cmd)
+int pd_ioctl(const struct pd_context *ctx, unsigned long request, void *cmd)
 {
 	return ioctl(ctx->fd, request, cmd) ? -errno : 0;
 }
 
-int pd_ioctl_id(const struct peerdma *ctx, unsigned long request, uint32_t id)
+int pd_ioctl_id(const struct pd_context *ctx, unsigned long request, uint32_t id)
 {
 	struct peerdma_ioc_id cmd = { .size = sizeof(cmd), .id = id };
 
@@ -222,14 +239,14 @@ int pd_ioctl_id(const struct peerdma *ctx, unsigned long request, uint32_t id)
 }
 
 /* An object that went with its context is no error. */
-int pd_destroy(struct peerdma *ctx, uint32_t id)
+int pd_destroy(struct pd_context *ctx, uint32_t id)
 {
 	if (id && pd_ioctl_id(ctx, PEERDMA_IOC_DESTROY, id) == -EBUSY)
-		return fail_quarantined(ctx);
+		return pd_fail_quarantined();
 	return 0;
 }
 
-int pd_state_query(const struct peerdma *ctx, uint32_t id, struct pd_state *state)
+int pd_state_query(const struct pd_context *ctx, uint32_t id, struct pd_state *state)
 {
 	struct peerdma_ioc_state cmd = { .size = sizeof(cmd), .id = id };
 	uint64_t generation = pd_generation(ctx);

@@ -17,6 +17,7 @@
 	X(DEVICE_ATTRIBUTE_INTEGRATED, 18)                            \
 	X(DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, 116)            \
 	X(DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 124)                    \
+	X(DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED, 146)         \
 	X(DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES, 98)               \
 	X(DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, 117) \
 	X(DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, 118)      \
@@ -69,6 +70,7 @@ struct CUuuid_st;
 	X(DeviceGetAttribute, , (int *, unsigned, int))                           \
 	X(DeviceTotalMem, _v2, (size_t *, int))                                   \
 	X(DevicePrimaryCtxRetain, , (pd_cu_context *, int))                       \
+	X(DevicePrimaryCtxGetState, , (int, unsigned *, int *))                   \
 	X(CtxPushCurrent, _v2, (pd_cu_context))                                   \
 	X(CtxPopCurrent, _v2, (pd_cu_context *))                                  \
 	X(PointerGetAttributes, , (unsigned, unsigned *, void **, pd_cu_pointer)) \

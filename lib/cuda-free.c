@@ -4,7 +4,7 @@
  *
  * A free waits for all queued work, and holds up other threads' CUDA calls meanwhile. Work that
  * waits for a silent camera would make that last for ever. So while there is such work, memory goes
- * on a list, which the next free empties.
+ * on a list. The next free, allocation or stop empties it.
  */
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -35,17 +35,14 @@ static void in_child(void)
 	list_init(&leftovers);
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, in_child);
 }
 
 /* From now on, GPU work may wait for this stream. */
-void pd_gpu_watch(struct peerdma_stream *stream)
+void pd_gpu_watch(struct pd_stream *stream)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&lock);
 	list_append(&watched, &stream->cuda.node);
 	stream->cuda.is_watched = true;
@@ -53,23 +50,29 @@ void pd_gpu_watch(struct peerdma_stream *stream)
 }
 
 /* For a stream that has ended. Its control block is unmapped once CUDA has done with it. */
-void pd_gpu_unwatch(struct peerdma_stream *stream)
+void pd_gpu_unwatch(struct pd_stream *stream)
 {
 	pthread_mutex_lock(&lock);
 	list_remove(&stream->cuda.node);
 	pthread_mutex_unlock(&lock);
-	pd_gpu_free(PD_GPU_REGISTERED, stream->control, stream->control_size);
+	pd_gpu_free(PD_GPU_REGISTERED, stream->control, stream->control_size,
+		    pd_cuda_pointer(stream->control).allocation);
 }
 
-static bool holds_up_work(const struct peerdma_stream *stream, uint64_t deadline)
+static bool holds_up_work(struct pd_stream *stream, uint64_t deadline)
 {
-	uint32_t awaited = PD_LOAD(stream->control->done_tail);
+	uint32_t awaited = PD_LOAD(stream->control->done_tail), gate;
 
 	if (stream->cuda.resident)
 		return !pd_ring_error(stream);
-	while (!pd_reached(PD_LOAD(stream->control->gate), awaited)) {
-		if (pd_now() > deadline)
+	while (!pd_reached(gate = PD_LOAD(stream->control->gate), awaited)) {
+		/* A source that has sent nothing since the last wait is not waited for again. */
+		if ((stream->cuda.was_silent && stream->cuda.silent_at == gate) ||
+		    pd_now() > deadline) {
+			stream->cuda.was_silent = true;
+			stream->cuda.silent_at = gate;
 			return true;
+		}
 		usleep(1000);
 	}
 	return false;
@@ -81,7 +84,7 @@ static bool work_is_held_up(void)
 	uint64_t deadline = pd_now() + PATIENCE_NS;
 
 	list_for_each(node, &watched)
-		if (holds_up_work(container_of(node, struct peerdma_stream, cuda.node), deadline))
+		if (holds_up_work(container_of(node, struct pd_stream, cuda.node), deadline))
 			return true;
 	return false;
 }
@@ -107,7 +110,17 @@ static void give_back(const struct leftover *memory)
 		munmap(memory->pointer, memory->size);
 }
 
-static void give_back_leftovers(void)
+bool pd_gpu_has_leftovers(void)
+{
+	bool has;
+
+	pthread_mutex_lock(&lock);
+	has = !list_empty(&leftovers);
+	pthread_mutex_unlock(&lock);
+	return has;
+}
+
+void pd_gpu_free_leftovers(void)
 {
 	pthread_mutex_lock(&lock);
 	while (!list_empty(&leftovers) && !work_is_held_up()) {
@@ -122,13 +135,13 @@ static void give_back_leftovers(void)
 	pthread_mutex_unlock(&lock);
 }
 
-void pd_gpu_free(enum pd_gpu_memory kind, void *pointer, size_t size)
+void pd_gpu_free(enum pd_gpu_memory kind, void *pointer, size_t size, unsigned long long allocation)
 {
 	const struct leftover memory = {
 		.kind = kind,
 		.pointer = pointer,
 		.size = size,
-		.allocation = pd_cuda_pointer(pointer).allocation,
+		.allocation = allocation,
 	};
 	struct leftover *copy = malloc(sizeof(*copy));
 
@@ -140,5 +153,5 @@ void pd_gpu_free(enum pd_gpu_memory kind, void *pointer, size_t size)
 	pthread_mutex_lock(&lock);
 	list_append(&leftovers, &copy->node);
 	pthread_mutex_unlock(&lock);
-	give_back_leftovers();
+	pd_gpu_free_leftovers();
 }

@@ -29,12 +29,12 @@ static int attribute(const struct pd_gpu *gpu, unsigned which)
 	return pd_cu.DeviceGetAttribute(&value, which, gpu->device) ? 0 : value;
 }
 
-static enum visibility find_visibility(const struct peerdma_stream *stream)
+static enum visibility find_visibility(const struct pd_stream *stream)
 {
-	const struct peerdma_buffer *buf = stream->map->buf;
+	const struct pd_buffer *buf = stream->map->buf;
 
 	/* Memory that is not pinned is written by CUDA itself. */
-	if (buf->host_pointer || !buf->id || pd_stream_is_playback(stream) ||
+	if (buf->host_pointer || !buf->pin.id || pd_stream_is_playback(stream) ||
 	    attribute(buf->gpu, PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
 		    PD_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)
 		return ORDERED;
@@ -48,13 +48,13 @@ static enum visibility find_visibility(const struct peerdma_stream *stream)
 }
 
 /* Where the GPU finds a part of the control block. */
-static pd_cu_pointer on_gpu(const struct peerdma_stream *stream, const void *part)
+static pd_cu_pointer on_gpu(const struct pd_stream *stream, const void *part)
 {
 	return stream->cuda.control + ((uintptr_t)part - (uintptr_t)stream->control);
 }
 
 /* Show the control block to the GPU. */
-static int attach(struct peerdma_stream *stream)
+static int attach(struct pd_stream *stream)
 {
 	const unsigned flags = PD_CU_MEMHOSTREGISTER_PORTABLE | PD_CU_MEMHOSTREGISTER_DEVICEMAP;
 	unsigned result = pd_cu.MemHostRegister(stream->control, stream->control_size, flags);
@@ -73,16 +73,16 @@ static int attach(struct peerdma_stream *stream)
 	return 0;
 }
 
-static void leave(struct peerdma_stream *stream)
+static void leave(struct pd_stream *stream)
 {
 	pthread_mutex_unlock(&stream->cuda.lock);
 	pd_gpu_leave();
 }
 
 /* Take the lock and make the buffer's context current, until leave(). */
-static int enter(struct peerdma_stream *stream)
+static int enter(struct pd_stream *stream)
 {
-	const struct peerdma_buffer *buf = stream->map->buf;
+	const struct pd_buffer *buf = stream->map->buf;
 	int err;
 
 	if (pd_context_is_inherited(stream->ctx))
@@ -120,15 +120,15 @@ static int check_cuda_stream(pd_cu_stream cuda_stream)
 	return 0;
 }
 
-static unsigned wait_for_gate(struct peerdma_stream *stream, pd_cu_stream cuda_stream,
-			      uint32_t number, unsigned flags)
+static unsigned wait_for_gate(struct pd_stream *stream, pd_cu_stream cuda_stream, uint32_t number,
+			      unsigned flags)
 {
 	return pd_cu.StreamWaitValue32(cuda_stream, on_gpu(stream, &stream->control->gate), number,
 				       PD_CU_STREAM_WAIT_VALUE_GEQ | flags);
 }
 
 /* Whether GPU work may be left waiting for this frame, which has not come yet. */
-static bool may_park(const struct peerdma_stream *stream, uint32_t number)
+static bool may_park(const struct pd_stream *stream, uint32_t number)
 {
 	if (number - PD_LOAD(stream->control->done_head) > MIN(stream->config.slots, MAX_AHEAD))
 		return false;
@@ -138,7 +138,7 @@ static bool may_park(const struct peerdma_stream *stream, uint32_t number)
 }
 
 /* Under the lock. Returns -EAGAIN with no message. */
-static int try_acquire(struct peerdma_stream *stream, pd_cu_stream cuda_stream,
+static int try_acquire(struct pd_stream *stream, pd_cu_stream cuda_stream,
 		       struct peerdma_frame **out, uint32_t *number)
 {
 	bool flush = stream->cuda.visibility == FLUSH_IN_STREAM;
@@ -179,7 +179,7 @@ static int try_acquire(struct peerdma_stream *stream, pd_cu_stream cuda_stream,
 }
 
 /* The GPU has work in hand whenever this has to wait, so there is no hurry and no wake-up. */
-static int acquire_ahead(struct peerdma_stream *stream, pd_cu_stream cuda_stream, int timeout_ms,
+static int acquire_ahead(struct pd_stream *stream, pd_cu_stream cuda_stream, int timeout_ms,
 			 struct peerdma_frame **out, uint32_t *number)
 {
 	struct pd_wait wait = pd_wait_begin(timeout_ms);
@@ -200,10 +200,10 @@ static int acquire_ahead(struct peerdma_stream *stream, pd_cu_stream cuda_stream
 }
 
 /* The sequence that every GPU allows: the CPU learns of the frame, and only then submits work. */
-static int acquire_on_cpu(struct peerdma_stream *stream, int timeout_ms, struct peerdma_frame **out,
+static int acquire_on_cpu(struct pd_stream *stream, int timeout_ms, struct peerdma_frame **out,
 			  uint32_t *number)
 {
-	int err = peerdma_stream_acquire(stream, timeout_ms, out);
+	int err = peerdma_stream_acquire(stream->handle.value, timeout_ms, out);
 	unsigned result;
 
 	if (err)
@@ -221,16 +221,17 @@ static int acquire_on_cpu(struct peerdma_stream *stream, int timeout_ms, struct 
 		err = result ? pd_fail_cuda(result, "flush the device's writes") : 0;
 	}
 	if (err)
-		peerdma_stream_queue(stream, *out);
+		peerdma_stream_queue(stream->handle.value, *out);
 	return err;
 }
 
-int peerdma_cuda_acquire(struct peerdma_stream *stream, struct CUstream_st *cuda_stream,
+int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda_stream,
 			 int timeout_ms, struct peerdma_frame **out,
 			 struct peerdma_cuda_ticket *ticket)
 {
+	PD_USE(stream, stream, handle);
 	struct peerdma_cuda_ticket ours = { 0 };
-	int err = stream && out ? 0 : pd_fail_null();
+	int err = stream && out ? 0 : pd_fail_use(stream, handle);
 
 	/* Try the result struct first, so that a bad one costs no frame. */
 	if (!err && ticket)
@@ -244,7 +245,6 @@ int peerdma_cuda_acquire(struct peerdma_stream *stream, struct CUstream_st *cuda
 	if (err)
 		return err;
 
-	stream->refs++;
 	if (stream->cuda.visibility == ORDERED || stream->cuda.visibility == FLUSH_IN_STREAM)
 		err = acquire_ahead(stream, cuda_stream, timeout_ms, out, &ours.number);
 	else
@@ -253,19 +253,18 @@ int peerdma_cuda_acquire(struct peerdma_stream *stream, struct CUstream_st *cuda
 		ours.record = (void *)(uintptr_t)on_gpu(stream, &stream->records[(*out)->slot]);
 		pd_copy_out(ticket, &ours, sizeof(ours));
 	}
-	pd_stream_put(stream);
 	return err;
 }
 
-static unsigned store(struct peerdma_stream *stream, pd_cu_stream cuda_stream, const void *word,
+static unsigned store(struct pd_stream *stream, pd_cu_stream cuda_stream, const void *word,
 		      uint32_t value)
 {
 	return pd_cu.StreamWriteValue32(cuda_stream, on_gpu(stream, word), value, 0);
 }
 
 /* Each store comes after a fence, so the device finds all that the GPU wrote into the slot. */
-static unsigned hand_over(struct peerdma_stream *stream, pd_cu_stream cuda_stream,
-			  uint32_t position, uint32_t slot, uint64_t length)
+static unsigned hand_over(struct pd_stream *stream, pd_cu_stream cuda_stream, uint32_t position,
+			  uint32_t slot, uint64_t length)
 {
 	const char *length_word = (const char *)&stream->records[slot].length;
 	/* The frame whose entry this one replaces. It can be later than the one in the slot. */
@@ -284,10 +283,11 @@ static unsigned hand_over(struct peerdma_stream *stream, pd_cu_stream cuda_strea
 	return result;
 }
 
-int peerdma_cuda_queue(struct peerdma_stream *stream, struct CUstream_st *cuda_stream,
+int peerdma_cuda_queue(struct peerdma_stream *handle, struct CUstream_st *cuda_stream,
 		       struct peerdma_frame *frame)
 {
-	int err = stream && frame ? enter(stream) : pd_fail_null();
+	PD_USE(stream, stream, handle);
+	int err = stream && frame ? enter(stream) : pd_fail_use(stream, handle);
 	uint32_t position, slot;
 	unsigned result = 0;
 	uint64_t length;
@@ -306,7 +306,7 @@ int peerdma_cuda_queue(struct peerdma_stream *stream, struct CUstream_st *cuda_s
 
 	if (result) {
 		/* The device would wait at the missing entry for ever. */
-		peerdma_stream_stop(stream);
+		peerdma_stream_stop(handle);
 		return pd_fail_cuda(result, "queue the slot, so the stream was stopped");
 	}
 	if (!err && pd_ring_error(stream) == -ESTALE)
@@ -336,9 +336,10 @@ static unsigned follow_context(pd_cu_stream cuda_stream)
 	return result;
 }
 
-int peerdma_cuda_queue_after_all(struct peerdma_stream *stream, struct peerdma_frame *frame)
+int peerdma_cuda_queue_after_all(struct peerdma_stream *handle, struct peerdma_frame *frame)
 {
-	int err = stream && frame ? enter(stream) : pd_fail_null();
+	PD_USE(stream, stream, handle);
+	int err = stream && frame ? enter(stream) : pd_fail_use(stream, handle);
 	pd_cu_stream follower = NULL;
 	unsigned result;
 
@@ -351,14 +352,14 @@ int peerdma_cuda_queue_after_all(struct peerdma_stream *stream, struct peerdma_f
 	if (!result)
 		result = follow_context(follower);
 	err = result ? pd_fail_cuda(result, "wait for the GPU's work") :
-		       peerdma_cuda_queue(stream, follower, frame);
+		       peerdma_cuda_queue(handle, follower, frame);
 	if (follower)
 		pd_cu.StreamDestroy(follower);
 	pd_gpu_leave();
 	return err;
 }
 
-static int become_resident(struct peerdma_stream *stream, struct peerdma_cuda_ring *ring)
+static int become_resident(struct pd_stream *stream, struct peerdma_cuda_ring *ring)
 {
 	const struct peerdma_cuda_ring ours = {
 		.flags = stream->config.flags,
@@ -388,9 +389,10 @@ static int become_resident(struct peerdma_stream *stream, struct peerdma_cuda_ri
 	return err;
 }
 
-int peerdma_cuda_get_ring(struct peerdma_stream *stream, struct peerdma_cuda_ring *ring)
+int peerdma_cuda_get_ring(struct peerdma_stream *handle, struct peerdma_cuda_ring *ring)
 {
-	int err = stream && ring ? enter(stream) : pd_fail_null();
+	PD_USE(stream, stream, handle);
+	int err = stream && ring ? enter(stream) : pd_fail_use(stream, handle);
 
 	if (err)
 		return err;
@@ -400,7 +402,7 @@ int peerdma_cuda_get_ring(struct peerdma_stream *stream, struct peerdma_cuda_rin
 }
 
 /* Before a restart. Work that waited in vain must have run before the gate closes again. */
-int pd_cuda_settle(struct peerdma_stream *stream)
+int pd_cuda_settle(struct pd_stream *stream)
 {
 	unsigned result = 0;
 	int err;

@@ -117,9 +117,13 @@ int pd_gpu_enter(const struct pd_gpu *gpu, pd_cu_context context)
 
 	if (!context) {
 		typeof(primaries[0]) *primary = &primaries[gpu->ordinal];
+		unsigned flags;
+		int active = 0;
 
 		pthread_mutex_lock(&lock);
-		if (!primary->context || primary->forks != pd_forks) {
+		/* cudaDeviceReset() destroys it, whoever has retained it. */
+		pd_cu.DevicePrimaryCtxGetState(gpu->device, &flags, &active);
+		if (!active || !primary->context || primary->forks != pd_forks) {
 			primary->context = NULL;
 			primary->forks = pd_forks;
 			result = pd_cu.DevicePrimaryCtxRetain(&primary->context, gpu->device);
@@ -156,7 +160,7 @@ static unsigned copy(pd_cu_pointer device, void *host, size_t size, bool to_gpu)
 }
 
 /* By the GPU's copy engine. */
-int pd_gpu_copy(struct peerdma_buffer *buf, size_t offset, void *host, size_t size, bool to_gpu)
+int pd_gpu_copy(struct pd_buffer *buf, size_t offset, void *host, size_t size, bool to_gpu)
 {
 	pd_cu_pointer device = (uintptr_t)buf->gpu_pointer + offset;
 	struct pd_pointer now = pd_cuda_pointer(buf->gpu_pointer);

@@ -8,7 +8,7 @@
 #include "internal.h"
 
 /* For a device that is still fenced after its reset. */
-int pd_fail_dead(const struct peerdma_device *dev)
+int pd_fail_dead(const struct pd_device *dev)
 {
 	return pd_fail(-EIO,
 		       "%s has failed and a reset did not bring it back; remove and rescan it, or "
@@ -16,7 +16,7 @@ int pd_fail_dead(const struct peerdma_device *dev)
 		       dev->info.name);
 }
 
-static int attach(struct peerdma_device *dev)
+static int attach(struct pd_device *dev)
 {
 	struct peerdma_ioc_device cmd = { .size = sizeof(cmd) };
 	const struct peerdma_device_info *info = &dev->info;
@@ -56,7 +56,7 @@ static int attach(struct peerdma_device *dev)
 	return err ? pd_fail_kernel(err, "open the device") : 0;
 }
 
-static int find_and_attach(struct peerdma_device *dev, const char *name)
+static int find_and_attach(struct pd_device *dev, const char *name)
 {
 	bool soft = !strcmp(name, "soft");
 	int err = soft ? pd_context_check(dev->ctx) : pd_context_need_kernel(dev->ctx);
@@ -79,59 +79,63 @@ static int find_and_attach(struct peerdma_device *dev, const char *name)
 	return err;
 }
 
-int peerdma_device_open(struct peerdma *ctx, const char *name, struct peerdma_device **out)
+int peerdma_device_open(struct peerdma *handle, const char *name, struct peerdma_device **out)
 {
-	struct peerdma_device *dev;
+	PD_USE(context, ctx, handle);
+	struct pd_device *dev;
 	int err;
 
 	if (!ctx || !name || !out)
-		return pd_fail_null();
+		return pd_fail_use(ctx, handle);
 	dev = calloc(1, sizeof(*dev));
-	if (!dev)
+	if (!dev || pd_handle_init(&dev->handle, &pd_device_kind)) {
+		free(dev);
 		return pd_fail_memory();
+	}
 
-	ctx->refs++;
+	pd_handle_get(&ctx->handle);
 	dev->ctx = ctx;
-	dev->refs = 1;
 	dev->state.good_at = pd_generation(ctx);
 	list_init(&dev->mappings);
 
 	err = find_and_attach(dev, name);
 	if (err) {
-		pd_device_put(dev);
+		pd_handle_put(&dev->handle);
 		return err;
 	}
 
 	dev->opened = dev->info;
 	ctx->soft_devices += !dev->id;
 	pthread_mutex_lock(&ctx->lock);
-	list_append(&ctx->devices, &dev->node);
+	err = pd_context_check(ctx);
+	if (!err) {
+		list_append(&ctx->devices, &dev->node);
+		list_append(&ctx->handles, &dev->handle.node);
+		*out = dev->handle.value;
+	}
 	pthread_mutex_unlock(&ctx->lock);
-	*out = dev;
-	return 0;
+	if (err)
+		pd_handle_put(&dev->handle);
+	return err;
 }
 
-void pd_device_put(struct peerdma_device *dev)
+static void end_device(struct pd_handle *handle)
 {
-	if (!pd_put_last(&dev->refs))
-		return;
+	struct pd_device *dev = container_of(handle, typeof(*dev), handle);
 
 	for (unsigned i = 0; dev->irqs && i < dev->info.irqs; i++)
 		if (dev->irqs[i].fd >= 0)
 			close(dev->irqs[i].fd);
 	free(dev->irqs);
-	pd_context_put(dev->ctx);
+	pd_handle_put(&dev->ctx->handle);
 	free(dev);
 }
 
-int peerdma_device_close(struct peerdma_device *dev)
+static int release(struct pd_handle *handle)
 {
-	struct peerdma *ctx;
+	struct pd_device *dev = container_of(handle, typeof(*dev), handle);
+	struct pd_context *ctx = dev->ctx;
 	int err;
-
-	if (!dev || pd_context_is_inherited(dev->ctx))
-		return 0;
-	ctx = dev->ctx;
 
 	pthread_mutex_lock(&ctx->lock);
 	dev->closed = true;
@@ -140,28 +144,43 @@ int peerdma_device_close(struct peerdma_device *dev)
 
 	/* The kernel stops all engines side by side, so it goes first. */
 	err = pd_destroy(ctx, dev->id);
-	pd_mappings_revoke(ctx, &dev->mappings, offsetof(struct peerdma_mapping, device_node),
-			   -ENODEV);
+	pd_mappings_revoke(ctx, &dev->mappings, offsetof(struct pd_mapping, device_node),
+			   ctx->closed ? -ESTALE : -ENODEV);
+	if (!pd_context_remove(ctx, handle))
+		return err;
+
 	for (size_t bar = 0; bar < PD_BARS; bar++)
 		pd_view_unmap(&dev->bars[bar]);
 	ctx->soft_devices -= !dev->id;
-	pd_device_put(dev);
+	pd_handle_put(handle);
 	return err;
 }
 
-int pd_device_check(const struct peerdma_device *dev)
+const struct pd_kind pd_device_kind = { release, end_device };
+
+int peerdma_device_close(struct peerdma_device *handle)
+{
+	PD_USE(device, dev, handle);
+
+	return dev && !pd_context_is_inherited(dev->ctx) ? release(&dev->handle) : 0;
+}
+
+int pd_device_check(const struct pd_device *dev)
 {
 	int err = pd_context_check(dev->ctx);
 
 	return !err && dev->closed ? pd_fail_kernel(-ENODEV, "use the device") : err;
 }
 
-int peerdma_device_get_info(const struct peerdma_device *dev, struct peerdma_device_info *info)
+int peerdma_device_get_info(const struct peerdma_device *handle, struct peerdma_device_info *info)
 {
-	return dev && info ? pd_copy_out(info, &dev->info, sizeof(dev->info)) : pd_fail_null();
+	PD_USE(device, dev, handle);
+
+	return dev && info ? pd_copy_out(info, &dev->info, sizeof(dev->info)) :
+			     pd_fail_use(dev, handle);
 }
 
-static int fail_configure(int err, const struct peerdma_device *dev)
+static int fail_configure(int err, const struct pd_device *dev)
 {
 	switch (-err) {
 	case E2BIG:
@@ -197,11 +216,13 @@ static int fail_configure(int err, const struct peerdma_device *dev)
 	}
 }
 
-int peerdma_device_configure(struct peerdma_device *dev, const struct peerdma_device_config *config)
+int peerdma_device_configure(struct peerdma_device *handle,
+			     const struct peerdma_device_config *config)
 {
+	PD_USE(device, dev, handle);
 	struct peerdma_device_config ours;
 	struct peerdma_ioc_configure cmd;
-	int err = dev && config ? pd_device_check(dev) : pd_fail_null();
+	int err = dev && config ? pd_device_check(dev) : pd_fail_use(dev, handle);
 
 	if (!err)
 		err = pd_copy_in(&ours, sizeof(ours), config, offsetof(typeof(ours), alignment),
@@ -235,7 +256,7 @@ int peerdma_device_configure(struct peerdma_device *dev, const struct peerdma_de
 	return 0;
 }
 
-static int map_bar_locked(struct peerdma_device *dev, const struct peerdma_ioc_view *cmd)
+static int map_bar_locked(struct pd_device *dev, const struct peerdma_ioc_view *cmd)
 {
 	struct pd_view *view = &dev->bars[cmd->bar];
 
@@ -244,10 +265,11 @@ static int map_bar_locked(struct peerdma_device *dev, const struct peerdma_ioc_v
 		       pd_view_map(view, dev->ctx->fd, cmd->out_offset, cmd->out_length, true);
 }
 
-int peerdma_device_map_bar(struct peerdma_device *dev, unsigned bar, void **out, size_t *size)
+int peerdma_device_map_bar(struct peerdma_device *handle, unsigned bar, void **out, size_t *size)
 {
+	PD_USE(device, dev, handle);
 	struct peerdma_ioc_view cmd = { .size = sizeof(cmd), .bar = bar };
-	int err = dev && out ? pd_device_check(dev) : pd_fail_null();
+	int err = dev && out ? pd_device_check(dev) : pd_fail_use(dev, handle);
 
 	if (err)
 		return err;
@@ -281,9 +303,10 @@ int peerdma_device_map_bar(struct peerdma_device *dev, unsigned bar, void **out,
 	return 0;
 }
 
-int peerdma_device_start(struct peerdma_device *dev)
+int peerdma_device_start(struct peerdma_device *handle)
 {
-	int err = dev ? pd_device_check(dev) : pd_fail_null();
+	PD_USE(device, dev, handle);
+	int err = dev ? pd_device_check(dev) : pd_fail_use(dev, handle);
 
 	if (err || !dev->id)
 		return err;

@@ -64,7 +64,19 @@ static const char *meaning(int err)
 /* For the errors that mean the same in every call. */
 int pd_fail_kernel(int err, const char *doing)
 {
+	/* The kernel knows no such ID, so another thread has released it or closed the context. */
+	if (err == -ENOENT)
+		err = -ESTALE;
 	return pd_fail(err, "cannot %s: %s", doing, meaning(err));
+}
+
+int pd_fail_quarantined(void)
+{
+	return pd_fail(
+		-EBUSY,
+		"an engine did not stop, as when it waits for a silent source, so its memory "
+		"stays pinned and may still be written; do not reuse it until the "
+		"quarantine ends");
 }
 
 /* A struct from an older program is extended with zeroes. One from a newer must end in them. */
@@ -115,6 +127,7 @@ const char *peerdma_reason_text(unsigned reason)
 		[PEERDMA_REASON_DEVICE_GONE] = "the device was unbound or removed",
 		[PEERDMA_REASON_DEVICE_ERROR] = "the device had a PCIe error or was reset",
 		[PEERDMA_REASON_NOT_IDLE] = "an engine could not be stopped otherwise",
+		[PEERDMA_REASON_DISCARDED] = "its pages were discarded or replaced, as by madvise",
 	};
 
 	return reason < ARRAY_SIZE(texts) ? texts[reason] : "unknown reason";

@@ -8,7 +8,7 @@
 /* For the counters, which have one writer at a time. */
 #define ADD(counter, amount) __atomic_store_n(&(counter), (counter) + (amount), __ATOMIC_RELAXED)
 
-static bool is_queued(const struct peerdma_stream *stream, uint32_t position, uint32_t *slot)
+static bool is_queued(const struct pd_stream *stream, uint32_t position, uint32_t *slot)
 {
 	uint32_t entry = PD_LOAD(stream->queued[position & stream->mask]);
 
@@ -16,7 +16,7 @@ static bool is_queued(const struct peerdma_stream *stream, uint32_t position, ui
 	return PEERDMA_QUEUED_AT(entry, position) && *slot < stream->config.slots;
 }
 
-static void count_loss(struct peerdma_stream *stream, uint32_t frames, uint64_t bytes)
+static void count_loss(struct pd_stream *stream, uint32_t frames, uint64_t bytes)
 {
 	stream->position += bytes;
 	ADD(stream->control->lost, frames);
@@ -25,7 +25,7 @@ static void count_loss(struct peerdma_stream *stream, uint32_t frames, uint64_t 
 		stream->next_flags |= PEERDMA_FRAME_GAP;
 }
 
-static void lose(struct peerdma_stream *stream, uint32_t frames, uint64_t bytes)
+static void lose(struct pd_stream *stream, uint32_t frames, uint64_t bytes)
 {
 	stream->sequence += frames;
 	stream->lost_since += MIN(frames, UINT32_MAX - stream->lost_since);
@@ -33,7 +33,7 @@ static void lose(struct peerdma_stream *stream, uint32_t frames, uint64_t bytes)
 }
 
 /* Running dry ends every playback, so it is an underrun only once another frame follows. */
-static void starve(struct peerdma_stream *stream)
+static void starve(struct pd_stream *stream)
 {
 	if (!(stream->next_flags & PEERDMA_FRAME_STARVED) && !pd_stream_is_playback(stream))
 		ADD(stream->control->starved, 1);
@@ -41,7 +41,7 @@ static void starve(struct peerdma_stream *stream)
 }
 
 /* Give the oldest taken slot to the program. */
-static void publish(struct peerdma_stream *stream, uint32_t slot, uint64_t length, uint32_t flags)
+static void publish(struct pd_stream *stream, uint32_t slot, uint64_t length, uint32_t flags)
 {
 	struct peerdma_control *control = stream->control;
 	bool playback = pd_stream_is_playback(stream);
@@ -85,7 +85,7 @@ static void publish(struct peerdma_stream *stream, uint32_t slot, uint64_t lengt
 }
 
 /* Give cancelled playback slots back, once the driver has none of them. */
-static void return_cancelled(struct peerdma_stream *stream)
+static void return_cancelled(struct pd_stream *stream)
 {
 	uint32_t slot;
 
@@ -98,7 +98,7 @@ static void return_cancelled(struct peerdma_stream *stream)
 }
 
 /* For a playback that has stopped. Returns -EBUSY while the driver has slots. */
-int pd_feed_cancel(struct peerdma_stream *stream)
+int pd_feed_cancel(struct pd_stream *stream)
 {
 	uint32_t slot;
 	int err;
@@ -113,7 +113,7 @@ int pd_feed_cancel(struct peerdma_stream *stream)
 }
 
 /* Before a restart, put back the slots that were taken and not completed. */
-void pd_feed_rewind(struct peerdma_stream *stream)
+void pd_feed_rewind(struct pd_stream *stream)
 {
 	pthread_mutex_lock(&stream->device_lock);
 	/* After a failure the driver could not say what went out, so none of it goes out again. */
@@ -131,7 +131,7 @@ void pd_feed_rewind(struct peerdma_stream *stream)
 	pthread_mutex_unlock(&stream->device_lock);
 }
 
-static void set_error(struct peerdma_stream *stream, int error)
+static void set_error(struct pd_stream *stream, int error)
 {
 	struct peerdma_control *control = stream->control;
 
@@ -142,14 +142,14 @@ static void set_error(struct peerdma_stream *stream, int error)
 }
 
 /* What the kernel does for other streams when they start (0) or end. */
-void pd_feed_set_error(struct peerdma_stream *stream, int error)
+void pd_feed_set_error(struct pd_stream *stream, int error)
 {
 	pthread_mutex_lock(&stream->device_lock);
 	set_error(stream, error);
 	pthread_mutex_unlock(&stream->device_lock);
 }
 
-static int try_take(struct peerdma_stream *stream, struct peerdma_frame **out)
+static int try_take(struct pd_stream *stream, struct peerdma_frame **out)
 {
 	struct peerdma_frame *frame = NULL;
 	int err = pd_stream_error(stream);
@@ -176,7 +176,7 @@ static int try_take(struct peerdma_stream *stream, struct peerdma_frame **out)
 	return 0;
 }
 
-int pd_feed_take(struct peerdma_stream *stream, int timeout_ms, struct peerdma_frame **out)
+int pd_feed_take(struct pd_stream *stream, int timeout_ms, struct peerdma_frame **out)
 {
 	int err = try_take(stream, out);
 
@@ -185,15 +185,14 @@ int pd_feed_take(struct peerdma_stream *stream, int timeout_ms, struct peerdma_f
 }
 
 /* For a position that has been taken and not completed. */
-struct peerdma_frame *pd_feed_taken(struct peerdma_stream *stream, uint32_t position)
+struct peerdma_frame *pd_feed_taken(struct pd_stream *stream, uint32_t position)
 {
 	uint32_t entry = PD_LOAD(stream->queued[position & stream->mask]);
 
 	return &stream->device.frames[PEERDMA_QUEUED_SLOT(entry) % stream->config.slots];
 }
 
-static void complete(struct peerdma_stream *stream, uint32_t slot,
-		     const struct peerdma_frame *frame)
+static void complete(struct pd_stream *stream, uint32_t slot, const struct peerdma_frame *frame)
 {
 	uint32_t next;
 
@@ -214,7 +213,7 @@ static void complete(struct peerdma_stream *stream, uint32_t slot,
 	}
 }
 
-int pd_feed_complete(struct peerdma_stream *stream, struct peerdma_frame *frame)
+int pd_feed_complete(struct pd_stream *stream, struct peerdma_frame *frame)
 {
 	uint32_t slot = pd_ring_slot_of(stream, &stream->device, frame);
 	int err;
@@ -242,7 +241,7 @@ int pd_feed_complete(struct peerdma_stream *stream, struct peerdma_frame *frame)
 }
 
 /* Count whole frames as lost, unless they would come after frames that have not yet completed. */
-bool pd_feed_lose_if_idle(struct peerdma_stream *stream, uint32_t frames)
+bool pd_feed_lose_if_idle(struct pd_stream *stream, uint32_t frames)
 {
 	bool idle;
 
@@ -254,7 +253,7 @@ bool pd_feed_lose_if_idle(struct peerdma_stream *stream, uint32_t frames)
 	return idle;
 }
 
-static int check_driver(const struct peerdma_stream *stream)
+static int check_driver(const struct pd_stream *stream)
 {
 	if (pd_context_is_inherited(stream->ctx))
 		return pd_context_check(stream->ctx);
@@ -265,17 +264,18 @@ static int check_driver(const struct peerdma_stream *stream)
 }
 
 /* A failure here means that the stream has ended, which the next call reports. */
-static void sync_slot(struct peerdma_stream *stream, uint32_t slot, unsigned flags)
+static void sync_slot(struct pd_stream *stream, uint32_t slot, unsigned flags)
 {
 	if (slot < stream->config.slots &&
 	    !(stream->map->dev->info.capabilities & PEERDMA_CAN_SKIP_SYNC))
-		peerdma_mapping_sync(stream->map, slot * stream->config.stride,
+		peerdma_mapping_sync(stream->map->handle.value, slot * stream->config.stride,
 				     stream->config.frame_size, flags);
 }
 
-int peerdma_stream_take(struct peerdma_stream *stream, int timeout_ms, struct peerdma_frame **out)
+int peerdma_stream_take(struct peerdma_stream *handle, int timeout_ms, struct peerdma_frame **out)
 {
-	int err = stream && out ? check_driver(stream) : pd_fail_null();
+	PD_USE(stream, stream, handle);
+	int err = stream && out ? check_driver(stream) : pd_fail_use(stream, handle);
 
 	if (!err)
 		err = pd_feed_take(stream, timeout_ms, out);
@@ -284,9 +284,10 @@ int peerdma_stream_take(struct peerdma_stream *stream, int timeout_ms, struct pe
 	return err;
 }
 
-int peerdma_stream_complete(struct peerdma_stream *stream, struct peerdma_frame *frame)
+int peerdma_stream_complete(struct peerdma_stream *handle, struct peerdma_frame *frame)
 {
-	int err = stream && frame ? check_driver(stream) : pd_fail_null();
+	PD_USE(stream, stream, handle);
+	int err = stream && frame ? check_driver(stream) : pd_fail_use(stream, handle);
 
 	if (err)
 		return err;
@@ -294,9 +295,10 @@ int peerdma_stream_complete(struct peerdma_stream *stream, struct peerdma_frame 
 	return pd_feed_complete(stream, frame);
 }
 
-int peerdma_stream_report_loss(struct peerdma_stream *stream, uint32_t frames, uint64_t bytes)
+int peerdma_stream_report_loss(struct peerdma_stream *handle, uint32_t frames, uint64_t bytes)
 {
-	int err = stream ? check_driver(stream) : pd_fail_null();
+	PD_USE(stream, stream, handle);
+	int err = stream ? check_driver(stream) : pd_fail_use(stream, handle);
 
 	if (err)
 		return err;

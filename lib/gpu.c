@@ -110,6 +110,8 @@ static int describe(struct pd_gpu *gpu, int ordinal)
 	gpu->rdma = attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED);
 	gpu->dmabuf = attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) &&
 		      pd_cu.MemGetHandleForAddressRange;
+	gpu->host_dmabuf = attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED) &&
+			   pd_cu.MemGetHandleForAddressRange;
 	pd_cu.DeviceGetName(gpu->name, sizeof(gpu->name), gpu->device);
 	pd_cu.DeviceTotalMem(&gpu->memory_size, gpu->device);
 	read_uuid(gpu);
@@ -125,7 +127,7 @@ static int describe(struct pd_gpu *gpu, int ordinal)
 }
 
 /* The description lives as long as the context. */
-int pd_gpu_get(struct peerdma *ctx, int ordinal, struct pd_gpu **out)
+int pd_gpu_get(struct pd_context *ctx, int ordinal, struct pd_gpu **out)
 {
 	int err = 0;
 
@@ -176,7 +178,7 @@ static int merit(const struct pd_gpu *gpu, const char *near)
 	return (gpu->rdma || gpu->dmabuf ? 1000 : 0) + pd_pci_closeness(gpu->address, near);
 }
 
-static int choose(struct peerdma *ctx, const char *name, const char *near, struct pd_gpu **out)
+static int choose(struct pd_context *ctx, const char *name, const char *near, struct pd_gpu **out)
 {
 	struct pd_gpu *gpu, *best = NULL;
 	int count = 0, err = pd_cuda_load();
@@ -204,18 +206,19 @@ static int choose(struct peerdma *ctx, const char *name, const char *near, struc
 		       count, name);
 }
 
-int pd_gpu_choose(struct peerdma_device *dev, const char *name, struct pd_gpu **out)
+int pd_gpu_choose(struct pd_device *dev, const char *name, struct pd_gpu **out)
 {
 	return choose(dev->ctx, name, dev->info.address, out);
 }
 
-int peerdma_gpu_find(struct peerdma *ctx, const char *gpu, const char *near,
+int peerdma_gpu_find(struct peerdma *handle, const char *gpu, const char *near,
 		     struct peerdma_gpu_info *info)
 {
+	PD_USE(context, ctx, handle);
 	struct peerdma_gpu_info ours = { 0 };
 	struct pd_gpu *found;
 	char address[16] = "";
-	int err = ctx && info ? pd_context_check(ctx) : pd_fail_null();
+	int err = ctx && info ? pd_context_check(ctx) : pd_fail_use(ctx, handle);
 
 	if (!err && near && *near && !pd_pci_address(near, address))
 		err = pd_fail(-EINVAL, "'%s' is not a PCI address; write it as 0000:03:00.0", near);

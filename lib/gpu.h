@@ -16,11 +16,12 @@ struct pd_cuda {
 extern struct pd_cuda pd_cu;
 
 #define PD_PROBLEM_SIZE 160
+#define PD_GPU_PAGE ((size_t)64 << 10)
 
 struct pd_gpu {
 	int ordinal;
 	int device;
-	bool integrated, rdma, dmabuf;
+	bool integrated, rdma, dmabuf, host_dmabuf;
 	uint64_t bar1_size;
 	size_t memory_size;
 	char name[96];
@@ -47,7 +48,7 @@ int pd_fail_cuda(unsigned result, const char *doing);
 struct pd_pointer pd_cuda_pointer(const void *ptr);
 int pd_gpu_enter(const struct pd_gpu *gpu, pd_cu_context context);
 void pd_gpu_leave(void);
-int pd_gpu_copy(struct peerdma_buffer *buf, size_t offset, void *host, size_t size, bool to_gpu);
+int pd_gpu_copy(struct pd_buffer *buf, size_t offset, void *host, size_t size, bool to_gpu);
 
 /* cuda-free.c */
 enum pd_gpu_memory {
@@ -56,15 +57,19 @@ enum pd_gpu_memory {
 	PD_GPU_REGISTERED, /* our own mapping, which is unmapped too */
 };
 
-void pd_gpu_free(enum pd_gpu_memory kind, void *pointer, size_t size);
+void pd_gpu_free(enum pd_gpu_memory kind, void *pointer, size_t size,
+		 unsigned long long allocation);
+void pd_gpu_free_leftovers(void);
+bool pd_gpu_has_leftovers(void);
 
 /* gpu.c */
-int pd_gpu_get(struct peerdma *ctx, int ordinal, struct pd_gpu **out);
-int pd_gpu_choose(struct peerdma_device *dev, const char *name, struct pd_gpu **out);
+int pd_gpu_get(struct pd_context *ctx, int ordinal, struct pd_gpu **out);
+int pd_gpu_choose(struct pd_device *dev, const char *name, struct pd_gpu **out);
 int pd_gpu_check_rdma(const struct pd_gpu *gpu);
 
 /* register.c */
-int pd_buffer_pin_gpu(struct peerdma_buffer *buf, const struct pd_pointer *p);
-void pd_buffer_find_gpu_pointer(struct peerdma_buffer *buf, pd_cu_context context);
+int pd_buffer_pin_gpu(struct pd_buffer *buf, const struct pd_pointer *p);
+int pd_buffer_pin_pages(struct pd_buffer *buf, pd_cu_context context);
+void pd_buffer_find_gpu_pointer(struct pd_buffer *buf, pd_cu_context context);
 
 #endif

@@ -6,7 +6,7 @@
 
 #include "internal.h"
 
-static int bind_irq(struct peerdma_device *dev, unsigned index)
+static int bind_irq(struct pd_device *dev, unsigned index)
 {
 	struct peerdma_ioc_irq cmd = {
 		.size = sizeof(cmd),
@@ -32,9 +32,9 @@ static int bind_irq(struct peerdma_device *dev, unsigned index)
 	return pd_fail_kernel(err, "bind the interrupt");
 }
 
-int peerdma_device_irq_fd(struct peerdma_device *dev, unsigned index, int *out)
+static int irq_fd(struct pd_device *dev, unsigned index, int *out)
 {
-	int err = dev && out ? pd_device_check(dev) : pd_fail_null();
+	int err = pd_device_check(dev);
 
 	if (err)
 		return err;
@@ -50,10 +50,18 @@ int peerdma_device_irq_fd(struct peerdma_device *dev, unsigned index, int *out)
 	return err;
 }
 
-int peerdma_device_irq_unmask(struct peerdma_device *dev, unsigned index)
+int peerdma_device_irq_fd(struct peerdma_device *handle, unsigned index, int *out)
 {
+	PD_USE(device, dev, handle);
+
+	return dev && out ? irq_fd(dev, index, out) : pd_fail_use(dev, handle);
+}
+
+int peerdma_device_irq_unmask(struct peerdma_device *handle, unsigned index)
+{
+	PD_USE(device, dev, handle);
 	struct peerdma_ioc_irq cmd = { .size = sizeof(cmd), .index = index };
-	int fd, err = peerdma_device_irq_fd(dev, index, &fd);
+	int fd, err = dev ? irq_fd(dev, index, &fd) : pd_fail_use(dev, handle);
 
 	if (err)
 		return err;
@@ -67,7 +75,7 @@ int peerdma_device_irq_unmask(struct peerdma_device *dev, unsigned index)
  * Only an interrupt that a wait has reported is unmasked. Any other may be firing just now, and
  * would fire a second time before the program could lower it.
  */
-static int wait_irq(struct peerdma_device *dev, unsigned index, int fd, struct pd_wait *wait)
+static int wait_irq(struct pd_device *dev, unsigned index, int fd, struct pd_wait *wait)
 {
 	atomic_bool *taken = &dev->irqs[index].taken;
 	eventfd_t count;
@@ -85,22 +93,18 @@ static int wait_irq(struct peerdma_device *dev, unsigned index, int fd, struct p
 		if (fired)
 			return 0;
 
-		err = *taken ? peerdma_device_irq_unmask(dev, index) :
+		err = *taken ? peerdma_device_irq_unmask(dev->handle.value, index) :
 			       pd_wait_poll(wait, fd, POLLIN);
 		if (err)
 			return err;
 	}
 }
 
-int peerdma_device_irq_wait(struct peerdma_device *dev, unsigned index, int timeout_ms)
+int peerdma_device_irq_wait(struct peerdma_device *handle, unsigned index, int timeout_ms)
 {
+	PD_USE(device, dev, handle);
 	struct pd_wait wait = pd_wait_begin(timeout_ms);
-	int fd, err = peerdma_device_irq_fd(dev, index, &fd);
+	int fd, err = dev ? irq_fd(dev, index, &fd) : pd_fail_use(dev, handle);
 
-	if (err)
-		return err;
-	dev->refs++;
-	err = wait_irq(dev, index, fd, &wait);
-	pd_device_put(dev);
-	return err;
+	return err ?: wait_irq(dev, index, fd, &wait);
 }

@@ -6,8 +6,7 @@
 
 #define DIRECTIONS (PEERDMA_MAP_DEVICE_READS | PEERDMA_MAP_DEVICE_WRITES)
 
-static int fail_create(int err, const struct peerdma_mapping *map,
-		       const struct peerdma_ioc_mapping *cmd)
+static int fail_create(int err, const struct pd_mapping *map, const struct peerdma_ioc_mapping *cmd)
 {
 	const struct peerdma_device_info *dev = &map->dev->info;
 
@@ -28,8 +27,15 @@ static int fail_create(int err, const struct peerdma_mapping *map,
 			       "release a mapping, or raise dma_bits if the device has more",
 			       dev->dma_bits, dev->name, MIB(map->length));
 	case PEERDMA_WHY_UNTRANSLATED:
-		return pd_fail(err, "the exporter returned untranslated addresses, which the IOMMU "
-				    "would drop; upgrade its driver, or boot with iommu=pt");
+		return pd_fail(err,
+			       "the exporter returned untranslated addresses, which the IOMMU "
+			       "would drop; upgrade its driver, or boot with iommu.passthrough=1");
+	case PEERDMA_WHY_HOST_BRIDGE:
+		return pd_fail(
+			err,
+			"this host's PCIe root cannot carry data between %s and the GPU; put "
+			"both behind one PCIe switch, or use host memory",
+			dev->name);
 	case PEERDMA_WHY_CACHE_LINE:
 		return pd_fail(err,
 			       "%s is not cache-coherent, so what it writes must start and end "
@@ -56,10 +62,10 @@ static int fail_create(int err, const struct peerdma_mapping *map,
 	if (err == -ENOMEM && map->buf->source == PEERDMA_SOURCE_DMABUF)
 		return pd_fail(
 			err, "the exporter could not map the dma-buf; on a GPU, BAR1 may be full");
-	return pd_fail_kernel(err == -ENOENT ? -ESTALE : err, "map the buffer");
+	return pd_fail_kernel(err, "map the buffer");
 }
 
-static int alloc_segments(struct peerdma_mapping *map, size_t count)
+static int alloc_segments(struct pd_mapping *map, size_t count)
 {
 	map->count = count;
 	map->extents = calloc(count, sizeof(*map->extents));
@@ -68,9 +74,9 @@ static int alloc_segments(struct peerdma_mapping *map, size_t count)
 }
 
 /* The soft device has no bus, so its addresses are the program's own. */
-static int map_soft(struct peerdma_mapping *map)
+static int map_soft(struct pd_mapping *map)
 {
-	const struct peerdma_buffer *buf = map->buf;
+	const struct pd_buffer *buf = map->buf;
 	const char *first = buf->host_pointer ? buf->host_pointer : buf->gpu_pointer;
 	int err = alloc_segments(map, 1);
 
@@ -85,9 +91,9 @@ static int map_soft(struct peerdma_mapping *map)
  * GPU memory once more, in the way that lets the kernel keep it through a cudaFree or an exit. The
  * second pin may take room in BAR1, so it is made only where that is plentiful.
  */
-static void retain_memory(struct peerdma_mapping *map)
+static int retain_memory(struct pd_mapping *map)
 {
-	const struct peerdma_buffer *buf = map->buf;
+	struct pd_buffer *buf = map->buf;
 	struct peerdma_ioc_buffer cmd = {
 		.size = sizeof(cmd),
 		.flags = PEERDMA_BUFFER_RETAIN | (buf->flags & PEERDMA_BUFFER_READ_ONLY),
@@ -96,33 +102,49 @@ static void retain_memory(struct peerdma_mapping *map)
 		.length = map->length,
 	};
 
-	if (buf->source == PEERDMA_SOURCE_NVIDIA && !(buf->properties & PEERDMA_IS_PERSISTENT) &&
-	    map->length <= buf->gpu->bar1_size / 8 && !pd_ioctl(buf->ctx, PEERDMA_IOC_BUFFER, &cmd))
-		map->retained_id = cmd.out_id;
+	if (buf->source != PEERDMA_SOURCE_NVIDIA || buf->properties & PEERDMA_IS_PERSISTENT ||
+	    map->length > buf->gpu->bar1_size / 8 || pd_ioctl(buf->ctx, PEERDMA_IOC_BUFFER, &cmd))
+		return 0;
+
+	map->retained = malloc(sizeof(*map->retained));
+	if (!map->retained) {
+		pd_destroy(buf->ctx, cmd.out_id);
+		return pd_fail_memory();
+	}
+	*map->retained = (struct pd_pin){ .id = cmd.out_id, .buf = buf };
+	return pd_pin_list(map->retained);
 }
 
-static int destroy(struct peerdma_mapping *map)
+static int destroy(struct pd_mapping *map)
 {
-	int err = pd_destroy(map->dev->ctx, map->id);
+	struct pd_buffer *buf = map->buf;
+	int err;
 
-	return pd_destroy(map->dev->ctx, map->retained_id) ?: err;
+	pthread_mutex_lock(&buf->unpin_lock);
+	err = pd_destroy(buf->ctx, map->id);
+	if (map->retained)
+		err = pd_buffer_drop_pin(buf, map->retained) ?: err;
+	map->retained = NULL;
+	buf->was_stuck |= err != 0;
+	pthread_mutex_unlock(&buf->unpin_lock);
+	return err;
 }
 
-static int map_kernel(struct peerdma_mapping *map)
+static int map_kernel(struct pd_mapping *map)
 {
-	struct peerdma *ctx = map->dev->ctx;
+	struct pd_context *ctx = map->dev->ctx;
 	struct peerdma_ioc_segments query = { .size = sizeof(query) };
 	struct peerdma_ioc_mapping cmd = {
 		.size = sizeof(cmd),
 		.flags = map->flags,
 		.device_id = map->dev->id,
-		.buffer_id = map->retained_id ?: map->buf->id,
-		.offset = map->retained_id ? 0 : map->offset,
+		.buffer_id = map->retained ? map->retained->id : map->buf->pin.id,
+		.offset = map->retained ? 0 : map->offset,
 		.length = map->length,
 	};
 	int err;
 
-	if (!map->buf->id)
+	if (!map->buf->pin.id)
 		return pd_fail(-EOPNOTSUPP,
 			       "the buffer was allocated for the soft device and is not "
 			       "pinned; allocate one for %s",
@@ -148,11 +170,11 @@ static int map_kernel(struct peerdma_mapping *map)
 	query.extents = (uintptr_t)map->extents;
 	query.count = cmd.out_segments;
 	err = pd_ioctl(ctx, PEERDMA_IOC_SEGMENTS, &query);
-	return err ? pd_fail_kernel(err == -ENOENT ? -ESTALE : err, "read the segments") : 0;
+	return err ? pd_fail_kernel(err, "read the segments") : 0;
 }
 
-static int check_request(struct peerdma_device *dev, struct peerdma_buffer *buf, size_t offset,
-			 size_t size, unsigned flags)
+static int check_request(struct pd_device *dev, struct pd_buffer *buf, size_t offset, size_t size,
+			 unsigned flags)
 {
 	int err = pd_device_check(dev);
 
@@ -171,22 +193,39 @@ static int check_request(struct peerdma_device *dev, struct peerdma_buffer *buf,
 	return pd_buffer_check(buf);
 }
 
-void pd_mapping_put(struct peerdma_mapping *map)
+static void end_mapping(struct pd_handle *handle)
 {
-	if (!pd_put_last(&map->refs))
-		return;
+	struct pd_mapping *map = container_of(handle, typeof(*map), handle);
+
 	pd_buffer_put(map->buf);
-	pd_device_put(map->dev);
+	pd_handle_put(&map->dev->handle);
 	pthread_mutex_destroy(&map->lock);
 	free(map->extents);
 	free(map->segments);
 	free(map);
 }
 
-int pd_mapping_create(struct peerdma_device *dev, struct peerdma_buffer *buf, size_t offset,
-		      size_t size, unsigned flags, bool retain, struct peerdma_mapping **out)
+/* A release or a close that has begun would not find the mapping, so then it fails. */
+static int link_mapping(struct pd_mapping *map)
 {
-	struct peerdma_mapping *map;
+	struct pd_context *ctx = map->dev->ctx;
+	int err;
+
+	pthread_mutex_lock(&ctx->lock);
+	err = map->buf->users ? pd_device_check(map->dev) :
+				pd_fail_kernel(-ESTALE, "map the buffer");
+	if (!err) {
+		list_append(&map->buf->mappings, &map->buffer_node);
+		list_append(&map->dev->mappings, &map->device_node);
+	}
+	pthread_mutex_unlock(&ctx->lock);
+	return err;
+}
+
+int pd_mapping_create(struct pd_device *dev, struct pd_buffer *buf, size_t offset, size_t size,
+		      unsigned flags, bool retain, struct pd_mapping **out)
+{
+	struct pd_mapping *map;
 	int err = check_request(dev, buf, offset, size, flags);
 
 	if (err)
@@ -195,10 +234,9 @@ int pd_mapping_create(struct peerdma_device *dev, struct peerdma_buffer *buf, si
 	if (!map)
 		return pd_fail_memory();
 
-	*map = (struct peerdma_mapping){
+	*map = (struct pd_mapping){
 		.dev = dev,
 		.buf = buf,
-		.refs = 1,
 		.offset = offset,
 		.length = size,
 		.flags = flags,
@@ -207,42 +245,63 @@ int pd_mapping_create(struct peerdma_device *dev, struct peerdma_buffer *buf, si
 		.state.good_at = UINT64_MAX,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
-	dev->refs++;
+	if (pd_handle_init(&map->handle, &pd_mapping_kind)) {
+		free(map);
+		return -ENOMEM;
+	}
+	pd_handle_get(&dev->handle);
 	buf->refs++;
 	list_init(&map->buffer_node);
 	list_init(&map->device_node);
 
 	if (retain && dev->id)
-		retain_memory(map);
+		err = retain_memory(map);
 	/* The second pin is of other memory if the buffer's was freed just now. */
-	err = pd_buffer_check(buf) ?: dev->id ? map_kernel(map) : map_soft(map);
+	if (!err)
+		err = pd_buffer_check(buf) ?: dev->id ? map_kernel(map) : map_soft(map);
+	if (!err)
+		err = link_mapping(map);
 	if (err) {
 		destroy(map);
-		pd_mapping_put(map);
+		pd_handle_put(&map->handle);
 		return err;
 	}
 	for (size_t i = 0; i < map->count; i++)
 		map->segments[i] =
 			(struct peerdma_segment){ map->extents[i].address, map->extents[i].length };
-
-	pthread_mutex_lock(&dev->ctx->lock);
-	list_append(&buf->mappings, &map->buffer_node);
-	list_append(&dev->mappings, &map->device_node);
-	pthread_mutex_unlock(&dev->ctx->lock);
 	*out = map;
 	return 0;
 }
 
-int peerdma_mapping_create(struct peerdma_device *dev, struct peerdma_buffer *buf, size_t offset,
-			   size_t size, unsigned flags, struct peerdma_mapping **out)
+int peerdma_mapping_create(struct peerdma_device *dev_handle, struct peerdma_buffer *buf_handle,
+			   size_t offset, size_t size, unsigned flags, struct peerdma_mapping **out)
 {
-	return dev && buf && out ? pd_mapping_create(dev, buf, offset, size, flags, false, out) :
-				   pd_fail_null();
+	PD_USE(device, dev, dev_handle);
+	PD_USE(buffer, buf, buf_handle);
+	struct peerdma_mapping *handle;
+	struct pd_mapping *map;
+	int err;
+
+	if (!dev || !buf || !out)
+		return pd_fail_use(dev && buf, dev_handle && buf_handle);
+	err = pd_mapping_create(dev, buf, offset, size, flags, false, &map);
+	if (err)
+		return err;
+
+	handle = map->handle.value;
+	err = pd_context_add(dev->ctx, &map->handle);
+	if (err)
+		pd_mapping_end(map);
+	else
+		*out = handle;
+	return err;
 }
 
-size_t peerdma_mapping_segments(const struct peerdma_mapping *map,
+size_t peerdma_mapping_segments(const struct peerdma_mapping *handle,
 				const struct peerdma_segment **out)
 {
+	PD_USE(mapping, map, handle);
+
 	if (out)
 		*out = map ? map->segments : NULL;
 	return map ? map->count : 0;
@@ -256,13 +315,14 @@ static int compare_offset(const void *key, const void *element)
 	return offset < extent->offset ? -1 : offset - extent->offset >= extent->length;
 }
 
-int peerdma_mapping_locate(const struct peerdma_mapping *map, size_t offset,
+int peerdma_mapping_locate(const struct peerdma_mapping *handle, size_t offset,
 			   struct peerdma_segment *out)
 {
+	PD_USE(mapping, map, handle);
 	const struct peerdma_extent *extent;
 
 	if (!map || !out)
-		return pd_fail_null();
+		return pd_fail_use(map, handle);
 	extent = bsearch(&offset, map->extents, map->count, sizeof(*extent), compare_offset);
 	if (!extent)
 		return pd_fail(-EINVAL, "offset %zu is not in a mapping of %zu bytes", offset,
@@ -274,9 +334,9 @@ int peerdma_mapping_locate(const struct peerdma_mapping *map, size_t offset,
 }
 
 /* Stop the device's use of the mapping, or wait for the thread that is doing so. */
-int pd_mapping_revoke(struct peerdma_mapping *map, int error)
+int pd_mapping_revoke(struct pd_mapping *map, int error)
 {
-	struct peerdma *ctx = map->dev->ctx;
+	struct pd_context *ctx = map->dev->ctx;
 	int err = 0;
 
 	pthread_mutex_lock(&map->lock);
@@ -296,32 +356,43 @@ int pd_mapping_revoke(struct peerdma_mapping *map, int error)
 }
 
 /* Revoke every mapping on a buffer's or a device's list. */
-int pd_mappings_revoke(struct peerdma *ctx, struct list *head, size_t node_offset, int error)
+void pd_mappings_revoke(struct pd_context *ctx, struct list *head, size_t node_offset, int error)
 {
-	int err = 0;
-
 	pthread_mutex_lock(&ctx->lock);
 	while (!list_empty(head)) {
-		struct peerdma_mapping *map = (void *)((char *)head->next - node_offset);
+		struct pd_mapping *map = (void *)((char *)head->next - node_offset);
 
-		map->refs++;
+		pd_handle_get(&map->handle);
 		pthread_mutex_unlock(&ctx->lock);
-		if (pd_mapping_revoke(map, error))
-			err = -EBUSY;
-		pd_mapping_put(map);
+		pd_mapping_revoke(map, error);
+		pd_handle_put(&map->handle);
 		pthread_mutex_lock(&ctx->lock);
 	}
 	pthread_mutex_unlock(&ctx->lock);
+}
+
+/* Revoke a mapping, and drop the reference that pd_mapping_create() gave. */
+void pd_mapping_end(struct pd_mapping *map)
+{
+	pd_mapping_revoke(map, -ESTALE);
+	pd_handle_put(&map->handle);
+}
+
+static int release(struct pd_handle *handle)
+{
+	struct pd_mapping *map = container_of(handle, typeof(*map), handle);
+	int err = pd_mapping_revoke(map, -ESTALE);
+
+	if (pd_context_remove(map->dev->ctx, handle))
+		pd_handle_put(handle);
 	return err;
 }
 
-int peerdma_mapping_release(struct peerdma_mapping *map)
-{
-	int err;
+const struct pd_kind pd_mapping_kind = { release, end_mapping };
 
-	if (!map || pd_context_is_inherited(map->dev->ctx))
-		return 0;
-	err = pd_mapping_revoke(map, -ESTALE);
-	pd_mapping_put(map);
-	return err;
+int peerdma_mapping_release(struct peerdma_mapping *handle)
+{
+	PD_USE(mapping, map, handle);
+
+	return map && !pd_context_is_inherited(map->dev->ctx) ? release(&map->handle) : 0;
 }

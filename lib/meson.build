@@ -2,18 +2,18 @@
 copy_sources = files('copy.c', 'copy-' + host_machine.cpu_family() + '.c')
 pci_function_source = files('pci-function.c')
 
+lib_sources = copy_sources + pci_function_source + files(
+  'alloc.c', 'buffer.c', 'cache.c', 'context.c', 'cuda.c', 'cuda-free.c', 'cuda-stream.c',
+  'device.c', 'error.c', 'event.c', 'feed.c', 'gpu.c', 'handle.c', 'irq.c', 'mapping.c',
+  'pattern.c', 'playback.c', 'register.c', 'release.c', 'ring.c', 'soft.c', 'stream.c', 'sysfs.c',
+  'transfer.c', 'view.c', 'wait.c',
+)
+lib_arguments = '-DPEERDMA_VERSION="@0@"'.format(meson.project_version())
+
 libpeerdma = shared_library(
   'peerdma',
-  files(
-    'alloc.c', 'buffer.c', 'cache.c', 'context.c', 'cuda.c', 'device.c', 'error.c', 'event.c',
-    'gpu.c', 'irq.c', 'mapping.c', 'pattern.c', 'register.c', 'ring.c', 'soft.c', 'stream.c',
-    'sysfs.c', 'transfer.c', 'view.c', 'wait.c',
-    'feed.c', 'playback.c',
-    'cuda-free.c', 'cuda-stream.c',
-  ),
-  copy_sources,
-  pci_function_source,
-  c_args: '-DPEERDMA_VERSION="@0@"'.format(meson.project_version()),
+  lib_sources,
+  c_args: lib_arguments,
   include_directories: include,
   dependencies: [threads, dl],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'libpeerdma.map',

@@ -2,7 +2,7 @@
 /* The two ways to end a playback: wait for the rest, or take it back. */
 #include "stream.h"
 
-static int check_playback(const struct peerdma_stream *stream)
+static int check_playback(const struct pd_stream *stream)
 {
 	if (pd_context_is_inherited(stream->ctx))
 		return pd_context_check(stream->ctx);
@@ -11,7 +11,7 @@ static int check_playback(const struct peerdma_stream *stream)
 	return 0;
 }
 
-static void tell_sent(const struct peerdma_stream *stream, uint64_t *sent)
+static void tell_sent(const struct pd_stream *stream, uint64_t *sent)
 {
 	uint64_t bytes = PD_LOAD(stream->control->bytes);
 
@@ -20,7 +20,7 @@ static void tell_sent(const struct peerdma_stream *stream, uint64_t *sent)
 }
 
 /* The descriptor stays readable while a slot waits to be acquired, so this cannot sleep on it. */
-static int wait_until_sent(struct peerdma_stream *stream, int timeout_ms)
+static int wait_until_sent(struct pd_stream *stream, int timeout_ms)
 {
 	struct pd_wait wait = pd_wait_begin(timeout_ms);
 
@@ -46,21 +46,20 @@ static int wait_until_sent(struct peerdma_stream *stream, int timeout_ms)
 	}
 }
 
-int peerdma_stream_drain(struct peerdma_stream *stream, int timeout_ms, uint64_t *sent)
+int peerdma_stream_drain(struct peerdma_stream *handle, int timeout_ms, uint64_t *sent)
 {
-	int err = stream ? check_playback(stream) : pd_fail_null();
+	PD_USE(stream, stream, handle);
+	int err = stream ? check_playback(stream) : pd_fail_use(stream, handle);
 
 	if (err)
 		return err;
 
-	stream->refs++;
 	err = stream->cuda.resident ? pd_ring_fail_resident() : wait_until_sent(stream, timeout_ms);
 	tell_sent(stream, sent);
-	pd_stream_put(stream);
 	return err;
 }
 
-static int cancel_locked(struct peerdma_stream *stream)
+static int cancel_locked(struct pd_stream *stream)
 {
 	int err = stream->map->error;
 
@@ -84,12 +83,13 @@ static int cancel_locked(struct peerdma_stream *stream)
 			       stream->map->dev->info.name);
 	if (!err)
 		err = pd_ring_error(stream) == -ESTALE ? -ESTALE : 0;
-	return err ? pd_fail_kernel(err == -ENOENT ? -ESTALE : err, "cancel the playback") : 0;
+	return err ? pd_fail_kernel(err, "cancel the playback") : 0;
 }
 
-int peerdma_stream_cancel(struct peerdma_stream *stream, uint64_t *sent)
+int peerdma_stream_cancel(struct peerdma_stream *handle, uint64_t *sent)
 {
-	int err = stream ? check_playback(stream) : pd_fail_null();
+	PD_USE(stream, stream, handle);
+	int err = stream ? check_playback(stream) : pd_fail_use(stream, handle);
 
 	if (err)
 		return err;

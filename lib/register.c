@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Finding out what a pointer is, and the way to pin it. */
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "gpu.h"
 
-#define GPU_PAGE ((size_t)64 << 10)
 #define GPU_ALIGNMENT 256 /* of every allocation */
 
 /* CUDA's BUFFER_ID alone, or 0. Until a full query has bound the library, nothing is cached. */
@@ -20,11 +18,11 @@ static uint64_t allocation_of(const void *ptr)
 	return query && !query(1, &attribute, &value, (uintptr_t)ptr) ? id : 0;
 }
 
-static int fail_bar1(const struct peerdma_buffer *buf)
+static int fail_bar1(const struct pd_buffer *buf)
 {
 	struct peerdma_status status = { .size = sizeof(status) };
 
-	peerdma_get_status(buf->ctx, &status);
+	peerdma_get_status(buf->ctx->handle.value, &status);
 	return pd_fail(
 		-ENOSPC,
 		"BAR1 is full: %.1f MiB were asked for, the BAR has %.0f MiB of which the "
@@ -33,7 +31,7 @@ static int fail_bar1(const struct peerdma_buffer *buf)
 		MIB(buf->length), MIB(buf->gpu->bar1_size), MIB(status.pinned_bytes));
 }
 
-static int pin_nvidia(struct peerdma_buffer *buf)
+static int pin_nvidia(struct pd_buffer *buf)
 {
 	struct peerdma_ioc_buffer cmd = {
 		.source = PEERDMA_SOURCE_NVIDIA,
@@ -77,32 +75,41 @@ static int pin_nvidia(struct peerdma_buffer *buf)
 	return err ? pd_fail_kernel(err, "pin GPU memory") : 0;
 }
 
-/* Leaves the last message alone if CUDA will not export the memory. */
-static bool export_dmabuf(struct peerdma_buffer *buf, pd_cu_context context)
+/* The second choice, after @err. That and its message stand if CUDA will not export the memory. */
+static int pin_exported(struct pd_buffer *buf, const char *first, pd_cu_context context, int err)
 {
-	size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = (uintptr_t)buf->gpu_pointer % page;
+	size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = (uintptr_t)first % page;
+	struct peerdma_ioc_buffer cmd = { .source = PEERDMA_SOURCE_DMABUF, .address = lead };
 	unsigned result;
-	int fd;
 
-	if (!buf->gpu->dmabuf || pd_gpu_enter(buf->gpu, context))
-		return false;
-	result = pd_cu.MemGetHandleForAddressRange(&fd, (uintptr_t)buf->gpu_pointer - lead,
+	if (pd_gpu_enter(buf->gpu, context))
+		return err;
+	result = pd_cu.MemGetHandleForAddressRange(&cmd.fd, (uintptr_t)first - lead,
 						   ROUND_UP(lead + buf->length, page),
 						   PD_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
 	pd_gpu_leave();
 	if (result)
-		return false;
+		return err;
 
-	fcntl(fd, F_SETFD, FD_CLOEXEC);
-	buf->dmabuf_fd = fd;
 	buf->dmabuf_offset = lead;
-	return true;
+	err = pd_buffer_pin(buf, &cmd);
+	close(cmd.fd);
+	return err ? pd_fail_kernel(err, "import the GPU's dma-buf") : 0;
+}
+
+/* CUDA may map its host memory in a way that cannot be pinned, and export it instead. */
+int pd_buffer_pin_pages(struct pd_buffer *buf, pd_cu_context context)
+{
+	int err = pd_buffer_pin_host(buf);
+
+	if (err == -EFAULT && buf->gpu && buf->gpu->host_dmabuf)
+		return pin_exported(buf, buf->host_pointer, context, err);
+	return err;
 }
 
 /* The nvidia source comes first, because only it hears of cudaFree. */
-int pd_buffer_pin_gpu(struct peerdma_buffer *buf, const struct pd_pointer *p)
+int pd_buffer_pin_gpu(struct pd_buffer *buf, const struct pd_pointer *p)
 {
-	struct peerdma_ioc_buffer cmd = { .source = PEERDMA_SOURCE_DMABUF };
 	const unsigned on = 1;
 	int err = pd_gpu_check_rdma(buf->gpu);
 
@@ -116,17 +123,11 @@ int pd_buffer_pin_gpu(struct peerdma_buffer *buf, const struct pd_pointer *p)
 	err = pin_nvidia(buf);
 	if (err != -EOPNOTSUPP && (err != -EFAULT || p->rdma_capable))
 		return err;
-	if (!export_dmabuf(buf, p->context))
-		return err;
-
-	cmd.fd = buf->dmabuf_fd;
-	cmd.address = buf->dmabuf_offset;
-	err = pd_buffer_pin(buf, &cmd);
-	return err ? pd_fail_kernel(err, "import the GPU's dma-buf") : 0;
+	return buf->gpu->dmabuf ? pin_exported(buf, buf->gpu_pointer, p->context, err) : err;
 }
 
 /* For host memory that CUDA has page-locked. */
-void pd_buffer_find_gpu_pointer(struct peerdma_buffer *buf, pd_cu_context context)
+void pd_buffer_find_gpu_pointer(struct pd_buffer *buf, pd_cu_context context)
 {
 	pd_cu_pointer pointer;
 
@@ -139,15 +140,15 @@ void pd_buffer_find_gpu_pointer(struct peerdma_buffer *buf, pd_cu_context contex
 	pd_gpu_leave();
 }
 
-static int register_host(struct peerdma_buffer *buf, void *ptr, const struct pd_pointer *p)
+static int register_host(struct pd_buffer *buf, void *ptr, const struct pd_pointer *p)
 {
 	buf->host_pointer = ptr;
 	if (buf->gpu)
 		pd_buffer_find_gpu_pointer(buf, p->context);
-	return pd_buffer_may_stay_unpinned(buf->ctx) ? 0 : pd_buffer_pin_host(buf);
+	return pd_buffer_may_stay_unpinned(buf->ctx) ? 0 : pd_buffer_pin_pages(buf, p->context);
 }
 
-static int register_gpu(struct peerdma_buffer *buf, void *ptr, const struct pd_pointer *p)
+static int register_gpu(struct pd_buffer *buf, void *ptr, const struct pd_pointer *p)
 {
 	size_t room = p->start + p->size - (uintptr_t)ptr;
 
@@ -172,7 +173,7 @@ static int register_gpu(struct peerdma_buffer *buf, void *ptr, const struct pd_p
 }
 
 /* One allocation's identity says nothing about the next. */
-static bool is_cacheable(const struct peerdma_buffer *buf)
+static bool is_cacheable(const struct pd_buffer *buf)
 {
 	return buf->source == PEERDMA_SOURCE_NVIDIA && buf->allocation &&
 	       !(buf->flags & (PEERDMA_BUFFER_UNCACHED | PEERDMA_BUFFER_PERSISTENT)) &&
@@ -184,39 +185,31 @@ static struct pd_pointer first_allocation(char *ptr, size_t size)
 {
 	struct pd_pointer p = pd_cuda_pointer(ptr);
 
-	for (size_t at = GPU_ALIGNMENT; !p.type && at < size && at < GPU_PAGE; at += GPU_ALIGNMENT)
+	for (size_t at = GPU_ALIGNMENT; !p.type && at < size && at < PD_GPU_PAGE;
+	     at += GPU_ALIGNMENT)
 		p = pd_cuda_pointer(ptr + at);
 	return p;
 }
 
-int peerdma_buffer_register(struct peerdma *ctx, void *ptr, size_t size, unsigned flags,
-			    struct peerdma_buffer **out)
+static int check_request(struct pd_context *ctx, size_t size, unsigned flags)
 {
-	struct peerdma_buffer *buf;
+	int err = pd_buffer_check_request(ctx, size, flags,
+					  PEERDMA_BUFFER_UNCACHED | PEERDMA_BUFFER_WHOLE_PAGES);
+
+	return err || pd_buffer_may_stay_unpinned(ctx) ? err : pd_context_need_kernel(ctx);
+}
+
+static int register_new(struct pd_context *ctx, void *ptr, size_t size, unsigned flags,
+			void (*give_back)(void *arg), void *arg, struct peerdma_buffer **out)
+{
+	struct pd_buffer *buf;
 	struct pd_pointer p;
-	int err;
-
-	if (!ctx || !ptr || !out)
-		return pd_fail_null();
-	err = pd_buffer_check_request(ctx, size, flags,
-				      PEERDMA_BUFFER_UNCACHED | PEERDMA_BUFFER_WHOLE_PAGES);
-	if (!err && !pd_buffer_may_stay_unpinned(ctx))
-		err = pd_context_need_kernel(ctx);
-	if (err)
-		return err;
-
-	buf = flags & (PEERDMA_BUFFER_UNCACHED | PEERDMA_BUFFER_WHOLE_PAGES) ?
-		      NULL :
-		      pd_cache_find(ctx, allocation_of(ptr), ptr, size, flags);
-	if (buf) {
-		*out = buf;
-		return 0;
-	}
+	int err = 0;
 
 	p = flags & PEERDMA_BUFFER_WHOLE_PAGES ? first_allocation(ptr, size) : pd_cuda_pointer(ptr);
 	if (flags & PEERDMA_BUFFER_WHOLE_PAGES && p.type == PD_CU_MEMORYTYPE_DEVICE) {
-		size = ROUND_UP((uintptr_t)ptr % GPU_PAGE + size, GPU_PAGE);
-		ptr = (char *)ptr - (uintptr_t)ptr % GPU_PAGE;
+		size = ROUND_UP((uintptr_t)ptr % PD_GPU_PAGE + size, PD_GPU_PAGE);
+		ptr = (char *)ptr - (uintptr_t)ptr % PD_GPU_PAGE;
 		flags |= PEERDMA_BUFFER_UNCACHED;
 	}
 	if (p.managed)
@@ -227,14 +220,48 @@ int peerdma_buffer_register(struct peerdma *ctx, void *ptr, size_t size, unsigne
 	buf = pd_buffer_new(ctx, size, flags);
 	if (!buf)
 		return pd_fail_memory();
+	buf->owned = give_back ? PD_OWNS_ADOPTED : PD_OWNS_NOTHING;
+	buf->give_back = give_back;
+	buf->block = arg;
 	if (p.type)
 		err = pd_gpu_get(ctx, p.ordinal, &buf->gpu);
 	if (!err)
 		err = p.type == PD_CU_MEMORYTYPE_DEVICE ? register_gpu(buf, ptr, &p) :
 							  register_host(buf, ptr, &p);
 
+	pd_handle_get(&buf->handle);
 	err = pd_buffer_finish(buf, err, out);
 	if (!err && is_cacheable(buf))
 		pd_cache_add(buf);
+	pd_handle_put(&buf->handle);
 	return err;
+}
+
+int peerdma_buffer_register(struct peerdma *handle, void *ptr, size_t size, unsigned flags,
+			    struct peerdma_buffer **out)
+{
+	PD_USE(context, ctx, handle);
+	int err = ctx && ptr && out ? check_request(ctx, size, flags) : pd_fail_use(ctx, handle);
+	struct peerdma_buffer *cached = NULL;
+
+	if (err)
+		return err;
+	if (!(flags & (PEERDMA_BUFFER_UNCACHED | PEERDMA_BUFFER_WHOLE_PAGES)))
+		cached = pd_cache_find(ctx, allocation_of(ptr), ptr, size, flags);
+	if (!cached)
+		return register_new(ctx, ptr, size, flags, NULL, NULL, out);
+	*out = cached;
+	return 0;
+}
+
+int peerdma_buffer_adopt(struct peerdma *handle, void *ptr, size_t size, unsigned flags,
+			 void (*give_back)(void *arg), void *arg, struct peerdma_buffer **out)
+{
+	PD_USE(context, ctx, handle);
+	int err = ctx && ptr && give_back && out ? check_request(ctx, size, flags) :
+						   pd_fail_use(ctx, handle);
+
+	return err   ?:
+		       register_new(ctx, ptr, size, flags | PEERDMA_BUFFER_UNCACHED, give_back, arg,
+				    out);
 }

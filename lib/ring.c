@@ -21,7 +21,7 @@ void pd_ring_wake(struct pd_side *side)
 		eventfd_write(side->fd, 1);
 }
 
-static void set_turn(struct peerdma_stream *stream, uint32_t number, uint32_t slot, uint64_t length)
+static void set_turn(struct pd_stream *stream, uint32_t number, uint32_t slot, uint64_t length)
 {
 	struct pd_turn *turn = pd_ring_turn(stream, number);
 
@@ -30,7 +30,7 @@ static void set_turn(struct peerdma_stream *stream, uint32_t number, uint32_t sl
 	atomic_store_explicit(&turn->number, number, memory_order_release);
 }
 
-void pd_ring_fill(struct peerdma_stream *stream)
+void pd_ring_fill(struct pd_stream *stream)
 {
 	uint32_t slots = stream->config.slots;
 
@@ -52,7 +52,7 @@ void pd_ring_fill(struct peerdma_stream *stream)
  * Undo the acquiring of frames that never came, and the queueing of their slots, which overwrote
  * live entries. Each slot keeps its first turn, so what the device has fetched stays as it is.
  */
-void pd_ring_rebuild(struct peerdma_stream *stream)
+void pd_ring_rebuild(struct pd_stream *stream)
 {
 	const uint32_t lead = pd_ring_number(stream, 0), ring = stream->mask + 1;
 	const uint32_t done = PD_LOAD(stream->control->done_head), end = stream->queued_head + lead;
@@ -82,7 +82,7 @@ void pd_ring_rebuild(struct peerdma_stream *stream)
 		PD_STORE(stream->control->done_tail, done);
 }
 
-int pd_ring_fail_ended(const struct peerdma_stream *stream, int error)
+int pd_ring_fail_ended(const struct pd_stream *stream, int error)
 {
 	if (error == -ESTALE && pd_buffer_check(stream->map->buf))
 		return error;
@@ -94,7 +94,7 @@ int pd_ring_fail_resident(void)
 	return pd_fail(-EBUSY, "a resident kernel has this stream's frames; make another stream");
 }
 
-static int try_acquire(struct peerdma_stream *stream, struct peerdma_frame **out)
+static int try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
 {
 	struct peerdma_control *control = stream->control;
 	uint32_t tail = PD_LOAD(control->done_tail), slot;
@@ -131,7 +131,7 @@ static int try_acquire(struct peerdma_stream *stream, struct peerdma_frame **out
  * The kernel's descriptor is readable for as long as there is something to get. An eventfd has to
  * be emptied before a sleep, and whoever empties it may have taken another sleeper's wake-up.
  */
-static int try_again(struct peerdma_stream *stream, struct pd_side *side, pd_try_function *try,
+static int try_again(struct pd_stream *stream, struct pd_side *side, pd_try_function *try,
 		     struct peerdma_frame **out)
 {
 	eventfd_t count;
@@ -162,7 +162,7 @@ int pd_ring_nap(struct pd_wait *wait, const struct pd_side *side, uint64_t ns)
 	return 0;
 }
 
-static int sleep_on(struct peerdma_stream *stream, const struct pd_side *side, struct pd_wait *wait,
+static int sleep_on(struct pd_stream *stream, const struct pd_side *side, struct pd_wait *wait,
 		    uint64_t *nap)
 {
 	if (side == &stream->program)
@@ -174,7 +174,7 @@ static int sleep_on(struct peerdma_stream *stream, const struct pd_side *side, s
 }
 
 /* For a side whose @try has just found nothing. */
-int pd_ring_wait(struct peerdma_stream *stream, struct pd_side *side, pd_try_function *try,
+int pd_ring_wait(struct pd_stream *stream, struct pd_side *side, pd_try_function *try,
 		 int timeout_ms, struct peerdma_frame **out)
 {
 	struct pd_wait wait = pd_wait_begin(timeout_ms);
@@ -184,7 +184,6 @@ int pd_ring_wait(struct peerdma_stream *stream, struct pd_side *side, pd_try_fun
 	if (!timeout_ms && !(stream->is_soft && side->sleepers))
 		return pd_wait_poll(&wait, side->fd, side->events);
 
-	stream->refs++;
 	side->sleepers++;
 	while ((err = try_again(stream, side, try, out)) == -EAGAIN) {
 		err = sleep_on(stream, side, &wait, &nap);
@@ -194,17 +193,17 @@ int pd_ring_wait(struct peerdma_stream *stream, struct pd_side *side, pd_try_fun
 			break;
 	}
 	side->sleepers--;
-	pd_stream_put(stream);
 	return err;
 }
 
-int peerdma_stream_acquire(struct peerdma_stream *stream, int timeout_ms,
+int peerdma_stream_acquire(struct peerdma_stream *handle, int timeout_ms,
 			   struct peerdma_frame **out)
 {
+	PD_USE(stream, stream, handle);
 	int err;
 
 	if (!stream || !out)
-		return pd_fail_null();
+		return pd_fail_use(stream, handle);
 	if (pd_context_is_inherited(stream->ctx))
 		return pd_context_check(stream->ctx);
 	if (atomic_load_explicit(&stream->cuda.resident, memory_order_relaxed))
@@ -217,7 +216,7 @@ int peerdma_stream_acquire(struct peerdma_stream *stream, int timeout_ms,
 }
 
 /* Returns the slot that a frame stands for, or the number of slots if it is none of this side's. */
-uint32_t pd_ring_slot_of(const struct peerdma_stream *stream, const struct pd_side *side,
+uint32_t pd_ring_slot_of(const struct pd_stream *stream, const struct pd_side *side,
 			 const struct peerdma_frame *frame)
 {
 	uintptr_t distance = (uintptr_t)frame - (uintptr_t)side->frames;
@@ -228,7 +227,7 @@ uint32_t pd_ring_slot_of(const struct peerdma_stream *stream, const struct pd_si
 }
 
 /* Take a frame back from the program. The caller stores the entry at *@position. */
-int pd_ring_reserve(struct peerdma_stream *stream, const struct peerdma_frame *frame, bool for_gpu,
+int pd_ring_reserve(struct pd_stream *stream, const struct peerdma_frame *frame, bool for_gpu,
 		    uint32_t *position, uint32_t *slot)
 {
 	uint64_t length, granule = stream->control->granule;
@@ -262,13 +261,14 @@ int pd_ring_reserve(struct peerdma_stream *stream, const struct peerdma_frame *f
 	return 0;
 }
 
-int peerdma_stream_queue(struct peerdma_stream *stream, struct peerdma_frame *frame)
+int peerdma_stream_queue(struct peerdma_stream *handle, struct peerdma_frame *frame)
 {
+	PD_USE(stream, stream, handle);
 	uint32_t slot, position;
 	int err;
 
 	if (!stream || !frame)
-		return pd_fail_null();
+		return pd_fail_use(stream, handle);
 	if (pd_context_is_inherited(stream->ctx))
 		return pd_context_check(stream->ctx);
 	err = pd_ring_reserve(stream, frame, false, &position, &slot);
@@ -284,18 +284,24 @@ int peerdma_stream_queue(struct peerdma_stream *stream, struct peerdma_frame *fr
 	return pd_stream_error(stream) == -ESTALE ? pd_ring_fail_ended(stream, -ESTALE) : 0;
 }
 
-uint64_t peerdma_stream_lost(const struct peerdma_stream *stream)
+uint64_t peerdma_stream_lost(const struct peerdma_stream *handle)
 {
-	return stream && !pd_context_is_inherited(stream->ctx) ? PD_LOAD(stream->control->lost) : 0;
+	PD_USE(stream, stream, handle);
+
+	/* 0 would say that a stream which is gone had lost nothing. */
+	if (!stream)
+		return handle ? UINT64_MAX : 0;
+	return pd_context_is_inherited(stream->ctx) ? 0 : PD_LOAD(stream->control->lost);
 }
 
-int peerdma_stream_get_stats(const struct peerdma_stream *stream,
+int peerdma_stream_get_stats(const struct peerdma_stream *handle,
 			     struct peerdma_stream_stats *stats)
 {
+	PD_USE(stream, stream, handle);
 	struct peerdma_stream_stats ours;
 
 	if (!stream || !stats)
-		return pd_fail_null();
+		return pd_fail_use(stream, handle);
 	if (pd_context_is_inherited(stream->ctx))
 		return pd_context_check(stream->ctx);
 

@@ -25,17 +25,17 @@ struct staging {
 	void *data; /* NULL if there is no need */
 };
 
-static bool is_paced(const struct peerdma_stream *stream)
+static bool is_paced(const struct pd_stream *stream)
 {
 	return stream->config.rate > 0;
 }
 
-static uint64_t period_of(const struct peerdma_stream *stream)
+static uint64_t period_of(const struct pd_stream *stream)
 {
 	return (uint64_t)MAX(MIN(1e9 / stream->config.rate, LONGEST_PERIOD_NS), 1);
 }
 
-static uint64_t next_due(const struct peerdma_stream *stream, uint64_t due)
+static uint64_t next_due(const struct pd_stream *stream, uint64_t due)
 {
 	return MIN(due + period_of(stream), (uint64_t)INT64_MAX);
 }
@@ -48,7 +48,7 @@ static void wake_pacer(struct pd_soft *soft)
 }
 
 /* Returns the oldest drawn frame once it is due, or NULL at the end. */
-static struct peerdma_frame *wait_until_due(struct peerdma_stream *stream)
+static struct peerdma_frame *wait_until_due(struct pd_stream *stream)
 {
 	struct pd_soft *soft = &stream->soft;
 	struct peerdma_frame *frame = NULL;
@@ -69,7 +69,7 @@ static struct peerdma_frame *wait_until_due(struct peerdma_stream *stream)
 
 static void *pace(void *arg)
 {
-	struct peerdma_stream *stream = arg;
+	struct pd_stream *stream = arg;
 	struct peerdma_frame *frame;
 
 	while ((frame = wait_until_due(stream)) && !pd_feed_complete(stream, frame))
@@ -78,7 +78,7 @@ static void *pace(void *arg)
 }
 
 /* Sleep for a slot, and meanwhile count the frames that fall due as dropped. */
-static int drop_until_slot(struct peerdma_stream *stream, uint64_t *due, uint64_t *sequence,
+static int drop_until_slot(struct pd_stream *stream, uint64_t *due, uint64_t *sequence,
 			   struct peerdma_frame **out)
 {
 	int err;
@@ -96,7 +96,7 @@ static int drop_until_slot(struct peerdma_stream *stream, uint64_t *due, uint64_
 }
 
 /* Take the slot for the frame after the one due at *@due, and note in it when its own is. */
-static int take(struct peerdma_stream *stream, uint64_t *due, uint64_t *sequence,
+static int take(struct pd_stream *stream, uint64_t *due, uint64_t *sequence,
 		struct peerdma_frame **out)
 {
 	bool drops = is_paced(stream) && stream->config.flags & PEERDMA_STREAM_DROP;
@@ -126,22 +126,22 @@ static int take(struct peerdma_stream *stream, uint64_t *due, uint64_t *sequence
 }
 
 /* The program may unmap its memory at any time. A read() then fails where a store would crash. */
-static int copy_to_program(struct peerdma_buffer *buf, const struct peerdma_frame *frame, int fd)
+static int copy_to_program(struct pd_buffer *buf, const struct peerdma_frame *frame, int fd)
 {
 	for (size_t at = 0; at < frame->length; at += COPY_STEP) {
 		size_t size = MIN(frame->length - at, COPY_STEP);
 
-		if (peerdma_buffer_is_revoked(buf) ||
+		if (pd_buffer_is_revoked(buf) ||
 		    pread(fd, (char *)frame->host_pointer + at, size, (off_t)at) != (ssize_t)size)
 			return -ESTALE;
 	}
 	return 0;
 }
 
-static int draw(struct peerdma_stream *stream, const struct peerdma_frame *frame, uint64_t sequence,
+static int draw(struct pd_stream *stream, const struct peerdma_frame *frame, uint64_t sequence,
 		const struct staging *staging)
 {
-	struct peerdma_buffer *buf = stream->map->buf;
+	struct pd_buffer *buf = stream->map->buf;
 	int err = pd_buffer_check(buf);
 
 	if (err)
@@ -149,14 +149,14 @@ static int draw(struct peerdma_stream *stream, const struct peerdma_frame *frame
 	peerdma_pattern_fill(staging->data ?: frame->host_pointer, frame->length, sequence);
 	if (!staging->data)
 		return 0;
-	return buf->host_pointer ?
-		       copy_to_program(buf, frame, staging->fd) :
-		       peerdma_buffer_write(buf, frame->offset, staging->data, frame->length);
+	return buf->host_pointer ? copy_to_program(buf, frame, staging->fd) :
+				   peerdma_buffer_write(buf->handle.value, frame->offset,
+							staging->data, frame->length);
 }
 
 /* The clock starts with a full ring, so that the first frames keep time however slow drawing is. */
-static int draw_ahead(struct peerdma_stream *stream, const struct staging *staging,
-		      uint64_t *sequence, uint64_t *due)
+static int draw_ahead(struct pd_stream *stream, const struct staging *staging, uint64_t *sequence,
+		      uint64_t *due)
 {
 	uint32_t end = stream->soft.drawn;
 	struct peerdma_frame *frame;
@@ -178,7 +178,7 @@ static int draw_ahead(struct peerdma_stream *stream, const struct staging *stagi
 	return 0;
 }
 
-static int draw_frames(struct peerdma_stream *stream, const struct staging *staging)
+static int draw_frames(struct pd_stream *stream, const struct staging *staging)
 {
 	uint64_t sequence = stream->sequence, due = 0;
 	int err = is_paced(stream) ? draw_ahead(stream, staging, &sequence, &due) : 0;
@@ -204,7 +204,7 @@ static int draw_frames(struct peerdma_stream *stream, const struct staging *stag
 	}
 }
 
-static int draw_through_staging(struct peerdma_stream *stream)
+static int draw_through_staging(struct pd_stream *stream)
 {
 	struct staging staging = { memfd_create("peerdma-soft", MFD_CLOEXEC), MAP_FAILED };
 	size_t size = stream->config.frame_size;
@@ -224,14 +224,14 @@ static int draw_through_staging(struct peerdma_stream *stream)
 
 static void *run(void *arg)
 {
-	struct peerdma_stream *stream = arg;
-	const struct peerdma_buffer *buf = stream->map->buf;
+	struct pd_stream *stream = arg;
+	const struct pd_buffer *buf = stream->map->buf;
 	pthread_t pacer;
 	bool pacing = is_paced(stream) && !pthread_create(&pacer, NULL, pace, stream);
 	int err = -ENOMEM;
 
 	if (pacing == is_paced(stream))
-		err = buf->host_pointer && buf->owned != PD_OWNS_NOTHING ?
+		err = buf->host_pointer && buf->owned > PD_OWNS_ADOPTED ?
 			      draw_frames(stream, &(struct staging){ -1, NULL }) :
 			      draw_through_staging(stream);
 	if (!pd_ring_error(stream))
@@ -243,14 +243,14 @@ static void *run(void *arg)
 	return NULL;
 }
 
-void pd_soft_join(struct peerdma_stream *stream)
+void pd_soft_join(struct pd_stream *stream)
 {
 	if (stream->soft.running)
 		pthread_join(stream->soft.thread, NULL);
 	stream->soft.running = false;
 }
 
-int pd_soft_start(struct peerdma_stream *stream)
+int pd_soft_start(struct pd_stream *stream)
 {
 	sigset_t all, old;
 	int err;
@@ -273,7 +273,7 @@ int pd_soft_start(struct peerdma_stream *stream)
 }
 
 /* No byte is written after this returns. */
-void pd_soft_end(struct peerdma_stream *stream, int error)
+void pd_soft_end(struct pd_stream *stream, int error)
 {
 	/* Stopping must not make the frames of revoked memory look good again. */
 	pd_feed_set_error(stream, pd_ring_error(stream) == -ESTALE ? -ESTALE : error);

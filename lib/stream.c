@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "gpu.h"
 #include "stream.h"
 
 #define KERNEL_FLAGS                                                                 \
@@ -19,7 +20,7 @@
 #define SLOT_ALIGN 64U
 #define SLOT_ALIGN_NONCOHERENT 128U
 
-static int read_config(struct peerdma_stream_config *c, const struct peerdma_device *dev,
+static int read_config(struct peerdma_stream_config *c, const struct pd_device *dev,
 		       const struct peerdma_stream_config *theirs)
 {
 	bool coherent = dev->info.capabilities & PEERDMA_CAN_SKIP_SYNC;
@@ -60,11 +61,12 @@ static int read_config(struct peerdma_stream_config *c, const struct peerdma_dev
 	return 0;
 }
 
-int peerdma_stream_buffer_size(const struct peerdma_device *dev,
+int peerdma_stream_buffer_size(const struct peerdma_device *handle,
 			       const struct peerdma_stream_config *config, size_t *out)
 {
+	PD_USE(device, dev, handle);
 	struct peerdma_stream_config c;
-	int err = dev && config && out ? read_config(&c, dev, config) : pd_fail_null();
+	int err = dev && config && out ? read_config(&c, dev, config) : pd_fail_use(dev, handle);
 
 	if (err)
 		return err;
@@ -74,7 +76,7 @@ int peerdma_stream_buffer_size(const struct peerdma_device *dev,
 	return 0;
 }
 
-static int fit_slots(struct peerdma_stream_config *c, const struct peerdma_buffer *buf)
+static int fit_slots(struct peerdma_stream_config *c, const struct pd_buffer *buf)
 {
 	uint64_t room = c->offset < buf->length ? (buf->length - c->offset) / c->stride : 0;
 
@@ -88,10 +90,10 @@ static int fit_slots(struct peerdma_stream_config *c, const struct peerdma_buffe
 		       c->slots, (unsigned long long)c->stride, buf->length);
 }
 
-static int make_frames(struct peerdma_stream *stream, struct pd_side *side)
+static int make_frames(struct pd_stream *stream, struct pd_side *side)
 {
 	const struct peerdma_stream_config *c = &stream->config;
-	const struct peerdma_buffer *buf = stream->map->buf;
+	const struct pd_buffer *buf = stream->map->buf;
 
 	side->frames = calloc(c->slots, sizeof(*side->frames));
 	if (!side->frames)
@@ -101,7 +103,7 @@ static int make_frames(struct peerdma_stream *stream, struct pd_side *side)
 		uint64_t offset = c->offset + slot * c->stride;
 		struct peerdma_segment segment = { 0 };
 
-		peerdma_mapping_locate(stream->map, slot * c->stride, &segment);
+		peerdma_mapping_locate(stream->map->handle.value, slot * c->stride, &segment);
 		if (c->flags & PEERDMA_STREAM_CONTIGUOUS && segment.length < c->frame_size)
 			return pd_fail(-EFBIG,
 				       "slot %u is not contiguous on the bus; use huge pages "
@@ -120,7 +122,7 @@ static int make_frames(struct peerdma_stream *stream, struct pd_side *side)
 	return 0;
 }
 
-static int make_control(struct peerdma_stream *stream)
+static int make_control(struct pd_stream *stream)
 {
 	uint32_t ring = 1;
 	char *block;
@@ -159,9 +161,9 @@ static int fail_channel(const struct peerdma_device_info *dev,
 		       playback ? dev->playback_channels : dev->capture_channels);
 }
 
-static int connect_soft(struct peerdma_stream *stream)
+static int connect_soft(struct pd_stream *stream)
 {
-	struct peerdma_mapping *map = stream->map;
+	struct pd_mapping *map = stream->map;
 
 	if (stream->config.channel || stream->config.flags & PEERDMA_STREAM_PLAYBACK)
 		return fail_channel(&map->dev->info, &stream->config);
@@ -178,7 +180,7 @@ static int connect_soft(struct peerdma_stream *stream)
 	return 0;
 }
 
-static int connect_kernel(struct peerdma_stream *stream)
+static int connect_kernel(struct pd_stream *stream)
 {
 	const struct peerdma_device_info *dev = &stream->map->dev->info;
 	const struct peerdma_stream_config *c = &stream->config;
@@ -220,7 +222,7 @@ static int connect_kernel(struct peerdma_stream *stream)
 	}
 }
 
-static int build(struct peerdma_stream *stream)
+static int build(struct pd_stream *stream)
 {
 	int err = make_control(stream);
 
@@ -233,21 +235,17 @@ static int build(struct peerdma_stream *stream)
 	return err;
 }
 
-static int destroy(struct peerdma_stream *stream)
-{
-	int err = pd_mapping_revoke(stream->map, -ESTALE);
-
-	pd_stream_put(stream);
-	return err;
-}
-
-int peerdma_stream_create(struct peerdma_device *dev, struct peerdma_buffer *buf,
+int peerdma_stream_create(struct peerdma_device *dev_handle, struct peerdma_buffer *buf_handle,
 			  const struct peerdma_stream_config *config, struct peerdma_stream **out)
 {
-	struct peerdma_stream *stream;
+	PD_USE(device, dev, dev_handle);
+	PD_USE(buffer, buf, buf_handle);
+	struct pd_stream *stream;
 	struct peerdma_stream_config c;
-	struct peerdma_mapping *map;
-	int err = dev && buf && config && out ? read_config(&c, dev, config) : pd_fail_null();
+	struct pd_mapping *map;
+	struct peerdma_stream *handle;
+	int err = dev && buf && config && out ? read_config(&c, dev, config) :
+						pd_fail_use(dev && buf, dev_handle && buf_handle);
 
 	if (!err)
 		err = fit_slots(&c, buf);
@@ -262,11 +260,10 @@ int peerdma_stream_create(struct peerdma_device *dev, struct peerdma_buffer *buf
 
 	stream = malloc(sizeof(*stream));
 	if (!stream) {
-		peerdma_mapping_release(map);
+		pd_mapping_end(map);
 		return pd_fail_memory();
 	}
-	*stream = (struct peerdma_stream){
-		.refs = 1,
+	*stream = (struct pd_stream){
 		.map = map,
 		.ctx = dev->ctx,
 		.config = c,
@@ -280,19 +277,29 @@ int peerdma_stream_create(struct peerdma_device *dev, struct peerdma_buffer *buf
 		.soft = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER },
 	};
 
-	err = build(stream);
-	if (err)
-		destroy(stream);
-	else
-		*out = stream;
-	return err;
+	if (pd_handle_init(&stream->handle, &pd_stream_kind)) {
+		free(stream);
+		pd_mapping_end(map);
+		return -ENOMEM;
+	}
+
+	handle = stream->handle.value;
+	err = build(stream) ?: pd_context_add(dev->ctx, &stream->handle);
+	if (err) {
+		pd_mapping_revoke(map, -ESTALE);
+		pd_handle_put(&stream->handle);
+		return err;
+	}
+	*out = handle;
+	return 0;
 }
 
-void pd_stream_put(struct peerdma_stream *stream)
+static void end_stream(struct pd_handle *handle)
 {
-	if (!pd_put_last(&stream->refs))
-		return;
+	struct pd_stream *stream = container_of(handle, typeof(*stream), handle);
 
+	if (pd_context_is_inherited(stream->ctx))
+		return;
 	if (stream->device.fd >= 0 && stream->device.fd != stream->program.fd)
 		close(stream->device.fd);
 	if (stream->program.fd >= 0)
@@ -301,7 +308,7 @@ void pd_stream_put(struct peerdma_stream *stream)
 		pd_gpu_unwatch(stream);
 	else if (stream->control)
 		munmap(stream->control, stream->control_size);
-	pd_mapping_put(stream->map);
+	pd_handle_put(&stream->map->handle);
 	pthread_mutex_destroy(&stream->device_lock);
 	free(stream->program.frames);
 	free(stream->device.frames);
@@ -310,13 +317,58 @@ void pd_stream_put(struct peerdma_stream *stream)
 	free(stream);
 }
 
-int peerdma_stream_release(struct peerdma_stream *stream)
+static int release(struct pd_handle *handle)
 {
-	return stream && !pd_context_is_inherited(stream->ctx) ? destroy(stream) : 0;
+	struct pd_stream *stream = container_of(handle, typeof(*stream), handle);
+	int err = pd_mapping_revoke(stream->map, -ESTALE);
+
+	if (pd_context_remove(stream->ctx, handle))
+		pd_handle_put(handle);
+	return err;
+}
+
+const struct pd_kind pd_stream_kind = { release, end_stream };
+
+int peerdma_stream_release(struct peerdma_stream *handle)
+{
+	PD_USE(stream, stream, handle);
+
+	return stream && !pd_context_is_inherited(stream->ctx) ? release(&stream->handle) : 0;
+}
+
+int peerdma_stream_hold(struct peerdma_stream *handle)
+{
+	PD_USE(stream, stream, handle);
+
+	if (!stream)
+		return pd_fail_use(stream, handle);
+	if (!pd_handle_find(stream->map->buf->handle.value, &pd_buffer_kind))
+		return pd_fail_kernel(-ESTALE, "hold the stream");
+	pd_handle_get(&stream->handle);
+	stream->holds++;
+	return 0;
+}
+
+int peerdma_stream_drop(struct peerdma_stream *handle)
+{
+	PD_USE(stream, stream, handle);
+	unsigned holds;
+
+	if (!stream)
+		return pd_fail_use(stream, handle);
+	holds = stream->holds;
+	do {
+		if (!holds)
+			return pd_fail(-EINVAL, "the stream is not held; drop each hold once");
+	} while (!atomic_compare_exchange_weak(&stream->holds, &holds, holds - 1));
+
+	pd_handle_put(&stream->map->buf->handle);
+	pd_handle_put(&stream->handle);
+	return 0;
 }
 
 /* A device side in this process delivers its last frame and ends the stream under its lock. */
-static bool has_ended(struct peerdma_stream *stream)
+static bool has_ended(struct pd_stream *stream)
 {
 	bool ended;
 
@@ -327,7 +379,7 @@ static bool has_ended(struct peerdma_stream *stream)
 }
 
 /* Clear up after the run that has ended. */
-static int prepare_restart(struct peerdma_stream *stream)
+static int prepare_restart(struct pd_stream *stream)
 {
 	if (stream->is_soft)
 		pd_soft_join(stream);
@@ -336,7 +388,7 @@ static int prepare_restart(struct peerdma_stream *stream)
 	return pd_cuda_settle(stream);
 }
 
-static int start_locked(struct peerdma_stream *stream)
+static int start_locked(struct pd_stream *stream)
 {
 	int err = stream->map->error ?: pd_stream_error(stream) == -ESTALE ? -ESTALE : 0;
 
@@ -354,9 +406,10 @@ static int start_locked(struct peerdma_stream *stream)
 	return err ? pd_fail_kernel(err, "start the stream") : 0;
 }
 
-int peerdma_stream_start(struct peerdma_stream *stream)
+int peerdma_stream_start(struct peerdma_stream *handle)
 {
-	int err = stream ? pd_context_check(stream->ctx) : pd_fail_null();
+	PD_USE(stream, stream, handle);
+	int err = stream ? pd_context_check(stream->ctx) : pd_fail_use(stream, handle);
 
 	if (err)
 		return err;
@@ -367,12 +420,13 @@ int peerdma_stream_start(struct peerdma_stream *stream)
 	return err;
 }
 
-int peerdma_stream_stop(struct peerdma_stream *stream)
+int peerdma_stream_stop(struct peerdma_stream *handle)
 {
+	PD_USE(stream, stream, handle);
 	int err = 0;
 
 	if (!stream)
-		return pd_fail_null();
+		return pd_fail_use(stream, handle);
 	if (pd_context_is_inherited(stream->ctx))
 		return pd_context_check(stream->ctx);
 
@@ -383,16 +437,21 @@ int peerdma_stream_stop(struct peerdma_stream *stream)
 		err = pd_ioctl_id(stream->ctx, PEERDMA_IOC_STREAM_STOP, stream->map->id);
 	pthread_mutex_unlock(&stream->map->lock);
 
+	/* GPU work no longer waits for this stream. */
+	pd_gpu_free_leftovers();
+
 	if (err == -ETIMEDOUT)
 		return pd_fail(err, "the engine does not obey; try again, or release the stream, "
 				    "which resets the card once nobody else uses it");
 	return err && err != -ENOENT ? pd_fail_kernel(err, "stop the stream") : 0;
 }
 
-int peerdma_stream_fd(struct peerdma_stream *stream, int *out)
+int peerdma_stream_fd(struct peerdma_stream *handle, int *out)
 {
+	PD_USE(stream, stream, handle);
+
 	if (!stream || !out)
-		return pd_fail_null();
+		return pd_fail_use(stream, handle);
 
 	/* From now on somebody may be asleep on it at any time. */
 	if (!(atomic_fetch_or(&stream->program.sleepers, POLLED) & POLLED) && stream->is_soft)
@@ -401,7 +460,9 @@ int peerdma_stream_fd(struct peerdma_stream *stream, int *out)
 	return 0;
 }
 
-const struct peerdma_mapping *peerdma_stream_mapping(const struct peerdma_stream *stream)
+const struct peerdma_mapping *peerdma_stream_mapping(const struct peerdma_stream *handle)
 {
-	return stream ? stream->map : NULL;
+	PD_USE(stream, stream, handle);
+
+	return stream ? stream->map->handle.value : NULL;
 }

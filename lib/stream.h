@@ -41,14 +41,18 @@ struct pd_cuda_side {
 	unsigned visibility;
 	atomic_bool resident;
 	bool has_hole; /* a position was reserved and its entry will never be stored */
-	bool is_watched;
+
+	/* Under the lock of cuda-free.c. */
+	bool is_watched, was_silent;
+	uint32_t silent_at; /* the gate at that time */
 	struct list node;
 };
 
-struct peerdma_stream {
-	atomic_uint refs;
-	struct peerdma_mapping *map;
-	struct peerdma *ctx;
+struct pd_stream {
+	struct pd_handle handle;
+	atomic_uint holds; /* each is a reference to this handle and to the buffer's */
+	struct pd_mapping *map;
+	struct pd_context *ctx;
 	struct peerdma_stream_config config;
 	bool in_process; /* the device side is a user-space driver, or the soft device */
 	bool is_soft;	 /* the descriptors are eventfds, and the kernel knows nothing */
@@ -77,7 +81,7 @@ struct peerdma_stream {
 	struct pd_soft soft;
 };
 
-static inline bool pd_stream_is_playback(const struct peerdma_stream *stream)
+static inline bool pd_stream_is_playback(const struct pd_stream *stream)
 {
 	return stream->config.flags & PEERDMA_STREAM_PLAYBACK;
 }
@@ -101,51 +105,52 @@ static inline struct timespec pd_timespec(uint64_t ns)
 	return (struct timespec){ (time_t)(ns / 1000000000), (long)(ns % 1000000000) };
 }
 
-/* stream.c */
-void pd_stream_put(struct peerdma_stream *stream);
-
 /* ring.c */
-typedef int pd_try_function(struct peerdma_stream *stream, struct peerdma_frame **out);
+typedef int pd_try_function(struct pd_stream *stream, struct peerdma_frame **out);
 
-void pd_ring_fill(struct peerdma_stream *stream);
-void pd_ring_rebuild(struct peerdma_stream *stream);
+void pd_ring_fill(struct pd_stream *stream);
+void pd_ring_rebuild(struct pd_stream *stream);
 void pd_ring_wake(struct pd_side *side);
-int pd_ring_fail_ended(const struct peerdma_stream *stream, int error);
+int pd_ring_fail_ended(const struct pd_stream *stream, int error);
 int pd_ring_fail_resident(void);
 int pd_ring_nap(struct pd_wait *wait, const struct pd_side *side, uint64_t ns);
-int pd_ring_wait(struct peerdma_stream *stream, struct pd_side *side, pd_try_function *try,
+int pd_ring_wait(struct pd_stream *stream, struct pd_side *side, pd_try_function *try,
 		 int timeout_ms, struct peerdma_frame **out);
-uint32_t pd_ring_slot_of(const struct peerdma_stream *stream, const struct pd_side *side,
+uint32_t pd_ring_slot_of(const struct pd_stream *stream, const struct pd_side *side,
 			 const struct peerdma_frame *frame);
-int pd_ring_reserve(struct peerdma_stream *stream, const struct peerdma_frame *frame, bool for_gpu,
+int pd_ring_reserve(struct pd_stream *stream, const struct peerdma_frame *frame, bool for_gpu,
 		    uint32_t *position, uint32_t *slot);
 
 /* feed.c */
-void pd_feed_rewind(struct peerdma_stream *stream);
-void pd_feed_set_error(struct peerdma_stream *stream, int error);
-int pd_feed_take(struct peerdma_stream *stream, int timeout_ms, struct peerdma_frame **out);
-struct peerdma_frame *pd_feed_taken(struct peerdma_stream *stream, uint32_t position);
-int pd_feed_complete(struct peerdma_stream *stream, struct peerdma_frame *frame);
-bool pd_feed_lose_if_idle(struct peerdma_stream *stream, uint32_t frames);
-int pd_feed_cancel(struct peerdma_stream *stream);
+void pd_feed_rewind(struct pd_stream *stream);
+void pd_feed_set_error(struct pd_stream *stream, int error);
+int pd_feed_take(struct pd_stream *stream, int timeout_ms, struct peerdma_frame **out);
+struct peerdma_frame *pd_feed_taken(struct pd_stream *stream, uint32_t position);
+int pd_feed_complete(struct pd_stream *stream, struct peerdma_frame *frame);
+bool pd_feed_lose_if_idle(struct pd_stream *stream, uint32_t frames);
+int pd_feed_cancel(struct pd_stream *stream);
 
-static inline int pd_ring_error(const struct peerdma_stream *stream)
+static inline int pd_ring_error(const struct pd_stream *stream)
 {
 	return -(int)__atomic_load_n(&stream->control->error, __ATOMIC_SEQ_CST);
 }
 
-/* The kernel tells other streams when their memory goes, but knows nothing of the soft device's. */
-static inline int pd_stream_error(const struct peerdma_stream *stream)
+/*
+ * The kernel ends a stream when its memory goes. But it does so in a worker for host memory, which
+ * may have been replaced by then, and it knows nothing of the soft device's streams.
+ */
+static inline int pd_stream_error(const struct pd_stream *stream)
 {
 	int error = pd_ring_error(stream);
 
-	if (stream->is_soft && error != -ENODEV && peerdma_buffer_is_revoked(stream->map->buf))
+	if ((stream->is_soft || stream->map->buf->host_pointer) && error != -ENODEV &&
+	    pd_buffer_is_revoked(stream->map->buf))
 		return -ESTALE;
 	return error;
 }
 
 /* Whether frames have been acquired for the GPU that have not come. */
-static inline bool pd_ring_is_overdrawn(const struct peerdma_stream *stream)
+static inline bool pd_ring_is_overdrawn(const struct pd_stream *stream)
 {
 	uint32_t tail = PD_LOAD(stream->control->done_tail);
 
@@ -153,25 +158,25 @@ static inline bool pd_ring_is_overdrawn(const struct peerdma_stream *stream)
 }
 
 /* The frame that the slot queued at @position will hold. A playback stream starts a ring ahead. */
-static inline uint32_t pd_ring_number(const struct peerdma_stream *stream, uint32_t position)
+static inline uint32_t pd_ring_number(const struct pd_stream *stream, uint32_t position)
 {
 	return position + 1 + (pd_stream_is_playback(stream) ? stream->config.slots : 0);
 }
 
-static inline struct pd_turn *pd_ring_turn(const struct peerdma_stream *stream, uint32_t number)
+static inline struct pd_turn *pd_ring_turn(const struct pd_stream *stream, uint32_t number)
 {
 	return &stream->turns[number & (2 * stream->mask + 1)];
 }
 
 /* cuda-stream.c */
-int pd_cuda_settle(struct peerdma_stream *stream);
+int pd_cuda_settle(struct pd_stream *stream);
 
 /* cuda-free.c */
-void pd_gpu_watch(struct peerdma_stream *stream);
-void pd_gpu_unwatch(struct peerdma_stream *stream);
+void pd_gpu_watch(struct pd_stream *stream);
+void pd_gpu_unwatch(struct pd_stream *stream);
 
 /* soft.c; under the mapping's lock */
-int pd_soft_start(struct peerdma_stream *stream);
-void pd_soft_join(struct peerdma_stream *stream);
+int pd_soft_start(struct pd_stream *stream);
+void pd_soft_join(struct pd_stream *stream);
 
 #endif

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* Moving data through a mapping: cache maintenance, and transfers by a memory-mapped card. */
 #include <linux/dma-buf.h>
+#include <unistd.h>
 
 #include "internal.h"
 
-static int check_use(struct peerdma_mapping *map, uint64_t offset, uint64_t size)
+static int check_use(struct pd_mapping *map, uint64_t offset, uint64_t size)
 {
 	int err = pd_context_check(map->dev->ctx);
 
@@ -17,8 +18,20 @@ static int check_use(struct peerdma_mapping *map, uint64_t offset, uint64_t size
 	return err;
 }
 
-int peerdma_mapping_sync(struct peerdma_mapping *map, size_t offset, size_t size, unsigned flags)
+static int sync_exporter(const struct pd_buffer *buf, bool for_device)
 {
+	int fd = pd_dmabuf_open(buf);
+
+	if (fd < 0)
+		return fd;
+	pd_dmabuf_sync(fd, for_device ? DMA_BUF_SYNC_END : DMA_BUF_SYNC_START);
+	close(fd);
+	return 0;
+}
+
+int peerdma_mapping_sync(struct peerdma_mapping *handle, size_t offset, size_t size, unsigned flags)
+{
+	PD_USE(mapping, map, handle);
 	struct peerdma_ioc_sync cmd = {
 		.size = sizeof(cmd),
 		.flags = flags,
@@ -26,7 +39,7 @@ int peerdma_mapping_sync(struct peerdma_mapping *map, size_t offset, size_t size
 		.length = size,
 	};
 	bool for_device = flags == PEERDMA_SYNC_FOR_DEVICE;
-	int err = map ? check_use(map, offset, size) : pd_fail_null();
+	int err = map ? check_use(map, offset, size) : pd_fail_use(map, handle);
 
 	if (err)
 		return err;
@@ -43,9 +56,10 @@ int peerdma_mapping_sync(struct peerdma_mapping *map, size_t offset, size_t size
 	} else {
 		cmd.id = map->id;
 		err = pd_ioctl(map->dev->ctx, PEERDMA_IOC_SYNC, &cmd);
-		pd_dmabuf_sync(map->buf, for_device ? DMA_BUF_SYNC_END : DMA_BUF_SYNC_START);
+		if (!err && map->buf->source == PEERDMA_SOURCE_DMABUF)
+			err = sync_exporter(map->buf, for_device);
 	}
-	return err ? pd_fail_kernel(err == -ENOENT ? -ESTALE : err, "synchronise the mapping") : 0;
+	return err ? pd_fail_kernel(err, "synchronise the mapping") : pd_buffer_check(map->buf);
 }
 
 static int fail_transfer(int err, const struct peerdma_device_info *dev,
@@ -87,23 +101,24 @@ static int fail_transfer(int err, const struct peerdma_device_info *dev,
 			       "allow for other transfers on channel %u",
 			       dev->name, done, length, t->channel);
 	default:
-		return pd_fail_kernel(err == -ENOENT ? -ESTALE : err, "finish the transfer");
+		return pd_fail_kernel(err, "finish the transfer");
 	}
 }
 
-int peerdma_mapping_transfer(struct peerdma_mapping *map, const struct peerdma_transfer *transfer,
-			     int timeout_ms)
+int peerdma_mapping_transfer(struct peerdma_mapping *handle,
+			     const struct peerdma_transfer *transfer, int timeout_ms)
 {
+	PD_USE(mapping, map, handle);
 	struct peerdma_ioc_transfer cmd;
 	struct peerdma_transfer t;
 	int err;
 
 	if (!map || !transfer)
-		return pd_fail_null();
+		return pd_fail_use(map, handle);
 	err = pd_copy_in(&t, sizeof(t), transfer, offsetof(typeof(t), reserved),
 			 "peerdma_transfer");
 	if (!err)
-		err = check_use(map, t.offset, t.length);
+		err = check_use(map, t.offset, t.length) ?: pd_buffer_check(map->buf);
 	if (!err && !timeout_ms)
 		err = pd_fail(-EINVAL,
 			      "a transfer cannot finish in no time; give a timeout, or -1");
@@ -121,10 +136,7 @@ int peerdma_mapping_transfer(struct peerdma_mapping *map, const struct peerdma_t
 		.timeout_ms = timeout_ms,
 		.reserved = t.reserved,
 	};
-	map->refs++;
 	err = map->id ? pd_ioctl(map->dev->ctx, PEERDMA_IOC_TRANSFER, &cmd) : -EOPNOTSUPP;
-	if (err)
-		err = fail_transfer(err, &map->dev->info, &t, cmd.done);
-	pd_mapping_put(map);
-	return err;
+	/* The card may have used pages that the program no longer has. */
+	return err ? fail_transfer(err, &map->dev->info, &t, cmd.done) : pd_buffer_check(map->buf);
 }

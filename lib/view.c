@@ -32,15 +32,29 @@ void pd_view_unmap(struct pd_view *view)
 	munmap(view->base, view->length);
 }
 
-static int map_locked(struct peerdma_buffer *buf, struct pd_view *view)
+/* A descriptor for the caller to close, or a negative errno with a message. */
+int pd_dmabuf_open(const struct pd_buffer *buf)
 {
-	struct peerdma_ioc_view cmd = { .size = sizeof(cmd), .id = buf->id };
+	struct peerdma_ioc_export cmd = { .size = sizeof(cmd), .id = buf->pin.id };
+	int err = pd_ioctl(buf->ctx, PEERDMA_IOC_EXPORT, &cmd);
+
+	return err ? pd_fail_kernel(err, "open the dma-buf") : cmd.out_fd;
+}
+
+static int map_locked(struct pd_buffer *buf, struct pd_view *view)
+{
+	struct peerdma_ioc_view cmd = { .size = sizeof(cmd), .id = buf->pin.id };
 	size_t lead = (uintptr_t)buf->gpu_pointer % (size_t)sysconf(_SC_PAGESIZE);
 	bool writable = !(buf->properties & PEERDMA_IS_READ_ONLY);
 	int err;
 
 	if (buf->source == PEERDMA_SOURCE_DMABUF) {
-		err = pd_view_map(view, buf->dmabuf_fd, buf->dmabuf_offset, buf->length, writable);
+		int fd = pd_dmabuf_open(buf);
+
+		if (fd < 0)
+			return fd;
+		err = pd_view_map(view, fd, buf->dmabuf_offset, buf->length, writable);
+		close(fd);
 		if (err && err != -ENOMEM)
 			return pd_fail(-EOPNOTSUPP, "the exporter of this dma-buf allows no CPU "
 						    "mapping; copy with the exporter's own calls");
@@ -51,9 +65,6 @@ static int map_locked(struct peerdma_buffer *buf, struct pd_view *view)
 				view, buf->ctx->fd,
 				(view == &buf->view ? cmd.out_offset : cmd.out_quiet_offset) + lead,
 				buf->length, writable);
-		/* The view can be revoked between the two calls. */
-		if (err == -ENOENT)
-			err = -ESTALE;
 	} else {
 		return pd_fail(-EOPNOTSUPP, "GPU memory that is not pinned has no CPU mapping; use "
 					    "peerdma_buffer_read() and peerdma_buffer_write()");
@@ -61,7 +72,7 @@ static int map_locked(struct peerdma_buffer *buf, struct pd_view *view)
 	return err ? pd_fail_kernel(err, "map the buffer for the CPU") : 0;
 }
 
-static int cpu_pointer(struct peerdma_buffer *buf, struct pd_view *view, char **out)
+static int cpu_pointer(struct pd_buffer *buf, struct pd_view *view, char **out)
 {
 	int err = 0;
 
@@ -75,9 +86,10 @@ static int cpu_pointer(struct peerdma_buffer *buf, struct pd_view *view, char **
 	return err;
 }
 
-int peerdma_buffer_cpu_map(struct peerdma_buffer *buf, void **out)
+int peerdma_buffer_cpu_map(struct peerdma_buffer *handle, void **out)
 {
-	int err = buf && out ? pd_buffer_check(buf) : pd_fail_null();
+	PD_USE(buffer, buf, handle);
+	int err = buf && out ? pd_buffer_check(buf) : pd_fail_use(buf, handle);
 	char *pointer;
 
 	if (!err)
@@ -88,35 +100,39 @@ int peerdma_buffer_cpu_map(struct peerdma_buffer *buf, void **out)
 }
 
 /* Cache maintenance is the exporter's job. Always both ways: udmabuf keeps the first direction. */
-void pd_dmabuf_sync(const struct peerdma_buffer *buf, uint64_t flags)
+void pd_dmabuf_sync(int fd, uint64_t flags)
 {
 	struct dma_buf_sync sync = { flags | DMA_BUF_SYNC_RW };
 
-	while (buf->dmabuf_fd >= 0 && ioctl(buf->dmabuf_fd, DMA_BUF_IOCTL_SYNC, &sync) &&
-	       (errno == EINTR || errno == EAGAIN))
+	while (ioctl(fd, DMA_BUF_IOCTL_SYNC, &sync) && (errno == EINTR || errno == EAGAIN))
 		;
 }
 
-static int check_copy(const struct peerdma_buffer *buf, size_t offset, const void *host,
-		      size_t size, bool write)
+/* Its memory is reached through a mapping of the exporter's. */
+static bool is_exported(const struct pd_buffer *buf)
 {
-	if (!buf || (!host && size))
-		return pd_fail(-EINVAL, "the buffer or the data to copy is NULL");
+	return buf->source == PEERDMA_SOURCE_DMABUF && !buf->host_pointer;
+}
+
+static int check_range(const struct pd_buffer *buf, size_t offset, const void *host, size_t size,
+		       bool write)
+{
+	if (!host && size)
+		return pd_fail(-EINVAL, "the data to copy is NULL");
 	if (!pd_range_ok(offset, size, buf->length))
 		return pd_fail(-EINVAL, "%zu bytes at offset %zu do not fit in a buffer of %zu",
 			       size, offset, buf->length);
 	if (write && buf->properties & PEERDMA_IS_READ_ONLY)
 		return pd_fail(-EACCES, "the buffer is read-only; register writable memory");
-	return pd_buffer_check(buf);
+	return 0;
 }
 
-static inline int copy_mapped(struct peerdma_buffer *buf, char *memory, void *host, size_t size,
+static inline int copy_mapped(struct pd_buffer *buf, char *memory, void *host, size_t size,
 			      bool write)
 {
 	const struct pd_copier *copier =
-		buf->properties & PEERDMA_IS_WRITE_COMBINED || buf->dmabuf_fd >= 0 ?
-			pd_best_copier() :
-			&pd_cached_copier;
+		buf->properties & PEERDMA_IS_WRITE_COMBINED || is_exported(buf) ? pd_best_copier() :
+										  &pd_cached_copier;
 
 	if (write)
 		pd_copy_to(copier, memory, host, size);
@@ -127,11 +143,10 @@ static inline int copy_mapped(struct peerdma_buffer *buf, char *memory, void *ho
 	return pd_buffer_check(buf);
 }
 
-static int copy_carefully(struct peerdma_buffer *buf, size_t offset, void *host, size_t size,
-			  bool write)
+static int copy_carefully(struct pd_buffer *buf, size_t offset, void *host, size_t size, bool write)
 {
 	char *memory;
-	int err = check_copy(buf, offset, host, size, write);
+	int fd, err = check_range(buf, offset, host, size, write) ?: pd_buffer_check(buf);
 
 	if (err || !size)
 		return err;
@@ -141,39 +156,69 @@ static int copy_carefully(struct peerdma_buffer *buf, size_t offset, void *host,
 		return pd_gpu_copy(buf, offset, host, size, write);
 	if (err)
 		return err;
+	if (!is_exported(buf))
+		return copy_mapped(buf, memory + offset, host, size, write);
 
-	pd_dmabuf_sync(buf, DMA_BUF_SYNC_START);
+	fd = pd_dmabuf_open(buf);
+	if (fd < 0)
+		return fd;
+	pd_dmabuf_sync(fd, DMA_BUF_SYNC_START);
 	err = copy_mapped(buf, memory + offset, host, size, write);
-	pd_dmabuf_sync(buf, DMA_BUF_SYNC_END);
+	pd_dmabuf_sync(fd, DMA_BUF_SYNC_END);
+	close(fd);
 	return err;
 }
 
 /* A doorbell is a single store, so the usual case must cost little more. */
-static inline int copy(struct peerdma_buffer *buf, size_t offset, void *host, size_t size,
-		       bool write)
+static inline int copy(struct pd_buffer *buf, size_t offset, void *host, size_t size, bool write)
 {
-	char *memory = !buf ? NULL : buf->host_pointer ?: buf->quiet_view.first_byte;
+	char *memory = buf->host_pointer ?: buf->quiet_view.first_byte;
 
-	if (!memory || !host || buf->dmabuf_fd >= 0 || !pd_range_ok(offset, size, buf->length) ||
+	if (!memory || !host || is_exported(buf) || !pd_range_ok(offset, size, buf->length) ||
 	    (write && buf->properties & PEERDMA_IS_READ_ONLY) || !pd_buffer_is_known_good(buf))
 		return copy_carefully(buf, offset, host, size, write);
 	return copy_mapped(buf, memory + offset, host, size, write);
 }
 
-int peerdma_buffer_write(struct peerdma_buffer *buf, size_t offset, const void *src, size_t size)
+int peerdma_buffer_write(struct peerdma_buffer *handle, size_t offset, const void *src, size_t size)
 {
-	return copy(buf, offset, (void *)src, size, true);
+	PD_USE(buffer, buf, handle);
+
+	return buf ? copy(buf, offset, (void *)src, size, true) : pd_fail_use(buf, handle);
 }
 
-int peerdma_buffer_read(struct peerdma_buffer *buf, size_t offset, void *dst, size_t size)
+int peerdma_buffer_read(struct peerdma_buffer *handle, size_t offset, void *dst, size_t size)
 {
-	return copy(buf, offset, dst, size, false);
+	PD_USE(buffer, buf, handle);
+
+	return buf ? copy(buf, offset, dst, size, false) : pd_fail_use(buf, handle);
 }
 
-int peerdma_buffer_download(struct peerdma_buffer *buf, size_t offset, void *dst, size_t size)
+/* A buffer that was released, but whose memory the library still keeps, as for a hold. */
+static bool is_kept(const struct pd_buffer *buf)
 {
-	int err = check_copy(buf, offset, dst, size, false);
+	unsigned reason = buf->state.reason;
 
+	return buf->owned && !pd_context_is_inherited(buf->ctx) &&
+	       (reason == PEERDMA_REASON_RELEASED || reason == PEERDMA_REASON_CLOSED);
+}
+
+static int download_kept(struct pd_buffer *buf, size_t offset, void *dst, size_t size)
+{
+	if (!buf->host_pointer)
+		return pd_gpu_copy(buf, offset, dst, size, false);
+	memcpy(dst, buf->host_pointer + offset, size);
+	return 0;
+}
+
+int peerdma_buffer_download(struct peerdma_buffer *handle, size_t offset, void *dst, size_t size)
+{
+	PD_USE(buffer, buf, handle);
+	int err = buf ? check_range(buf, offset, dst, size, false) : pd_fail_use(buf, handle);
+
+	if (!err && pd_buffer_is_revoked(buf))
+		return size && is_kept(buf) ? download_kept(buf, offset, dst, size) :
+					      pd_buffer_check(buf);
 	if (err || !size)
 		return err;
 	if (buf->host_pointer || !buf->gpu_pointer || pd_gpu_copy(buf, offset, dst, size, false))

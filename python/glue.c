@@ -75,8 +75,16 @@ struct versioned {
 
 PyObject *glue_capsule(PyObject *owner, const struct tensor *tensor, bool versioned);
 PyObject *glue_buffer_base(void);
+void glue_keep(PyObject *owner);
+void glue_let_go(PyObject *owner);
 
-static void let_go(PyObject *owner)
+void glue_keep(PyObject *owner)
+{
+	Py_IncRef(owner);
+}
+
+/* Any thread may call this, with or without the GIL. */
+void glue_let_go(PyObject *owner)
 {
 	PyObject *type, *value, *traceback;
 	int state;
@@ -93,13 +101,13 @@ static void let_go(PyObject *owner)
 
 static void delete_managed(struct managed *self)
 {
-	let_go(self->owner);
+	glue_let_go(self->owner);
 	free(self);
 }
 
 static void delete_versioned(struct versioned *self)
 {
-	let_go(self->owner);
+	glue_let_go(self->owner);
 	free(self);
 }
 

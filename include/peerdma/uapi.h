@@ -375,6 +375,7 @@ struct peerdma_ioc_buffer {
  * @out_error: 0, or the positive errno that its use would give
  * @out_reason: enum peerdma_reason
  * @out_properties: of a buffer, PEERDMA_IS_* as they are now
+ * @reserved: zero
  */
 struct peerdma_ioc_state {
 	__u32 size;
@@ -382,6 +383,7 @@ struct peerdma_ioc_state {
 	__u32 out_error;
 	__u32 out_reason;
 	__u32 out_properties;
+	__u32 reserved;
 };
 #define PEERDMA_IOC_STATE PEERDMA_IOC(6)
 

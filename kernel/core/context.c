@@ -243,8 +243,11 @@ static int ioctl_shutdown(struct pd_call *call)
 static int ioctl_state(struct pd_call *call)
 {
 	struct peerdma_ioc_state *cmd = call->cmd;
-	struct pd_object *obj = pd_object_find(call->ctx, cmd->id, NULL);
+	struct pd_object *obj;
 
+	if (cmd->reserved)
+		return -EOPNOTSUPP;
+	obj = pd_object_find(call->ctx, cmd->id, NULL);
 	if (!obj)
 		return -ENOENT;
 	cmd->out_reason = PEERDMA_REASON_NONE;

@@ -10,7 +10,6 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._handle import Handle
 from ._layout import Layout, strides_of
 from ._native import check, lib
 
@@ -41,37 +40,36 @@ class FrameFlags(enum.IntFlag):
     """Its packet did not end in this slot."""
 
 
-class _Slot:
-    """What is needed to give a slot back. It keeps the memory, but not the stream."""
+class Slot:
+    """What is needed to give a slot back. It has one of the library's holds on the stream."""
 
-    def __init__(self, stream: Handle, memory: Handle, address: int) -> None:
-        self.stream, self.memory, self.address = stream, memory, address
+    def __init__(
+        self, stream: int, closer: weakref.finalize[Any, Any], memory: int, address: int
+    ) -> None:
+        self.stream, self.closer, self.memory, self.address = stream, closer, memory, address
         self.length = int(_native.Frame.from_address(address).length)
         self.used_by_gpu = False
 
-    def _queue(self, stream: int) -> None:
+    def _queue(self) -> None:
         _native.Frame.from_address(self.address).length = self.length
         queue = lib.peerdma_cuda_queue_after_all if self.used_by_gpu else lib.peerdma_stream_queue
-        result = queue(stream, self.address)
+        result = queue(self.stream, self.address)
         # The next acquire reports a revocation.
         if result != -errno.ESTALE:
             check(result)
 
     def give_back(self) -> None:
         try:
-            if self.stream.try_hold():
-                try:
-                    self._queue(self.stream.pointer)
-                finally:
-                    self.stream.drop()
+            if self.closer.alive:
+                self._queue()
         finally:
-            self.memory.drop()
+            lib.peerdma_stream_drop(self.stream)
 
 
 class _Lease:
     """The frame and each of its exports refer to this. The slot goes back with the last of them."""
 
-    def __init__(self, slot: _Slot) -> None:
+    def __init__(self, slot: Slot) -> None:
         weakref.finalize(self, slot.give_back).atexit = False
 
 
@@ -82,12 +80,9 @@ class Frame(_BufferBase):
     gone, and the GPU has finished the work that was queued until then.
     """
 
-    def __init__(
-        self, stream: Handle, memory: Handle, address: int, layout: Layout, gpu: int
-    ) -> None:
-        """Takes over one use of `memory`."""
-        native = _native.Frame.from_address(address)
-        self._slot = _Slot(stream, memory, address)
+    def __init__(self, slot: Slot, layout: Layout, gpu: int) -> None:
+        native = _native.Frame.from_address(slot.address)
+        self._slot = slot
         self._lease: _Lease | None = _Lease(self._slot)
         self._kept: _Lease | None = None
         self._layout, self._gpu = layout, gpu
@@ -137,8 +132,7 @@ class Frame(_BufferBase):
         """A copy of the first `length` bytes, wherever they are."""
         lease = self._held()
         copy = ctypes.create_string_buffer(self.length)
-        memory = self._slot.memory.pointer
-        check(lib.peerdma_buffer_download(memory, self._offset, copy, len(copy)))
+        check(lib.peerdma_buffer_download(self._slot.memory, self._offset, copy, len(copy)))
         del lease
         return copy.raw
 

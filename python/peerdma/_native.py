@@ -116,7 +116,7 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "device_open": (_P, c_char_p, _P),
     "device_get_info": (_P, _P),
     "device_close": (_P,),
-    "buffer_register": (_P, _P, c_size_t, c_uint, _P),
+    "buffer_adopt": (_P, _P, c_size_t, c_uint, _P, ctypes.py_object, _P),
     "buffer_alloc": (_P, c_char_p, c_size_t, c_uint, _P),
     "buffer_get_info": (_P, _P),
     "buffer_write": (_P, c_size_t, _P, c_size_t),
@@ -130,6 +130,8 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "stream_queue": (_P, _P),
     "stream_fd": (_P, _P),
     "stream_get_stats": (_P, _P),
+    "stream_hold": (_P,),
+    "stream_drop": (_P,),
     "stream_release": (_P,),
     "cuda_queue_after_all": (_P, _P),
 }
@@ -140,6 +142,7 @@ lib.peerdma_source_name.restype = c_char_p
 lib.peerdma_version.restype = c_char_p
 glue.glue_capsule.argtypes = (ctypes.py_object, _P, ctypes.c_bool)
 glue.glue_capsule.restype = ctypes.py_object
+glue.glue_keep.argtypes = glue.glue_let_go.argtypes = (ctypes.py_object,)
 glue.glue_buffer_base.restype = ctypes.py_object
 
 
@@ -158,6 +161,21 @@ def unsigned(name: str, value: int, bits: int = 64) -> int:
     if not 0 <= value < 1 << bits:
         raise ValueError(f"{name} must be from 0 to {(1 << bits) - 1}, not {value}")
     return value
+
+
+def adopt(context: int, address: int, size: int, owner: object) -> int:
+    """Register memory. The library keeps its `owner` until nothing can reach the memory."""
+    buffer = c_void_p()
+    glue.glue_keep(owner)
+    result = lib.peerdma_buffer_adopt(
+        context, address, size, 0, glue.glue_let_go, owner, ctypes.byref(buffer)
+    )
+    try:
+        check(result)
+    finally:
+        if result:
+            glue.glue_let_go(owner)
+    return buffer.value or 0
 
 
 def finish_gpu_work(ordinal: int) -> None:

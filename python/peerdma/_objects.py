@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from . import _native
-from ._handle import Handle, Resource
+from ._handle import Resource
 from ._layout import Layout, strides_of
 from ._native import check, lib, unsigned
 from ._stream import Stream
@@ -76,8 +76,8 @@ def _locate(array: Any) -> tuple[int, int, object]:
 class Buffer(Resource):
     """Memory that devices can reach. From Context.register() or Device.alloc()."""
 
-    def __init__(self, pointer: int, context: Context, owner: object = None) -> None:
-        super().__init__(Handle(pointer, lib.peerdma_buffer_release, owner), context)
+    def __init__(self, pointer: int, context: Context) -> None:
+        super().__init__(pointer, lib.peerdma_buffer_release, context)
         info = self._info()
         self.size: int = info.length
         self.memory: Literal["gpu", "host"] = "gpu" if info.memory == _native.MEMORY_GPU else "host"
@@ -86,8 +86,7 @@ class Buffer(Resource):
 
     def _info(self) -> _native.BufferInfo:
         info = _native.BufferInfo(size=ctypes.sizeof(_native.BufferInfo))
-        with self._handle as buffer:
-            check(lib.peerdma_buffer_get_info(buffer, ctypes.byref(info)))
+        check(lib.peerdma_buffer_get_info(self._open(), ctypes.byref(info)))
         return info
 
     @property
@@ -102,14 +101,12 @@ class Buffer(Resource):
         if size > room:
             raise ValueError(f"{size} bytes at {offset} do not fit in a buffer of {self.size}")
         copy = ctypes.create_string_buffer(size)
-        with self._handle as buffer:
-            check(lib.peerdma_buffer_download(buffer, offset, copy, size))
+        check(lib.peerdma_buffer_download(self._open(), offset, copy, size))
         return copy.raw
 
     def write(self, data: bytes | bytearray | memoryview, offset: int = 0) -> None:
         raw = memoryview(data).tobytes()
-        with self._handle as buffer:
-            check(lib.peerdma_buffer_write(buffer, unsigned("offset", offset), raw, len(raw)))
+        check(lib.peerdma_buffer_write(self._open(), unsigned("offset", offset), raw, len(raw)))
 
 
 def _config(layout: Layout, slots: int, **fields: float) -> _native.StreamConfig:
@@ -125,7 +122,7 @@ class Device(Resource):
     """A card, or the soft device. From Context.open()."""
 
     def __init__(self, pointer: int, context: Context) -> None:
-        super().__init__(Handle(pointer, lib.peerdma_device_close), context)
+        super().__init__(pointer, lib.peerdma_device_close, context)
         self._context = context
         info = _native.DeviceInfo(size=ctypes.sizeof(_native.DeviceInfo))
         check(lib.peerdma_device_get_info(pointer, ctypes.byref(info)))
@@ -137,15 +134,13 @@ class Device(Resource):
             raise ValueError(f"memory must be 'gpu', 'host' or 'auto', not {memory!r}")
         name = None if gpu is None else str(gpu).encode()
         size, flags = unsigned("size", size), _MEMORY_FLAGS[memory]
-        with self._handle as device:
-            pointer = _create(lib.peerdma_buffer_alloc, device, name, size, flags)
+        pointer = _create(lib.peerdma_buffer_alloc, self._open(), name, size, flags)
         return Buffer(pointer, self._context)
 
     def buffer_size(self, shape: int | Sequence[int], dtype: object, slots: int) -> int:
         """How large a buffer such a stream needs."""
         config, size = _config(Layout.parse(shape, dtype), slots), ctypes.c_size_t()
-        with self._handle as device:
-            check(lib.peerdma_stream_buffer_size(device, ctypes.byref(config), ctypes.byref(size)))
+        check(lib.peerdma_stream_buffer_size(self._open(), ctypes.byref(config), ctypes.byref(size)))
         return size.value
 
     def stream(
@@ -178,8 +173,8 @@ class Device(Resource):
         )
         channel = unsigned("channel", channel, 32)
         config = _config(layout, slots, flags=flags, channel=channel, rate=rate)
-        with self._handle as device, buffer._handle as memory:
-            pointer = _create(lib.peerdma_stream_create, device, memory, ctypes.byref(config))
+        device, memory = self._open(), buffer._open()
+        pointer = _create(lib.peerdma_stream_create, device, memory, ctypes.byref(config))
         return Stream(pointer, self, buffer, layout, buffer.gpu or 0)
 
 
@@ -187,19 +182,16 @@ class Context(Resource):
     """Owns devices and buffers. Closing it closes them all."""
 
     def __init__(self) -> None:
-        super().__init__(Handle(_create(lib.peerdma_open), lib.peerdma_close))
+        super().__init__(_create(lib.peerdma_open), lib.peerdma_close)
 
     def open(self, name: str) -> Device:
         """`name` is such as "xdma0", "0000:03:00.0" or "soft"."""
-        with self._handle as context:
-            return Device(_create(lib.peerdma_device_open, context, name.encode()), self)
+        return Device(_create(lib.peerdma_device_open, self._open(), name.encode()), self)
 
     def register(self, array: object) -> Buffer:
-        """Pin a CUDA tensor or a host array, and keep it alive for as long as it is used."""
+        """Pin a CUDA tensor or a host array, and keep it while a frame or a device can use it."""
         address, size, owner = _locate(array)
-        with self._handle as context:
-            pointer = _create(lib.peerdma_buffer_register, context, address, size, 0)
-        buffer = Buffer(pointer, self, owner)
+        buffer = Buffer(_native.adopt(self._open(), address, size, owner), self)
         # A fill that is still queued would land on top of the first frames.
         if buffer.gpu is not None:
             _native.finish_gpu_work(buffer.gpu)

@@ -11,8 +11,8 @@ import time
 import weakref
 
 from ._errors import StreamEnded, Timeout
-from ._frame import Frame
-from ._handle import Handle, Resource
+from ._frame import Frame, Slot
+from ._handle import Resource
 from ._layout import Layout
 from ._native import StreamStats, check, lib
 
@@ -26,7 +26,7 @@ _streams: weakref.WeakSet[Stream] = weakref.WeakSet()
 def _stop_all() -> None:
     """The soft device must not go on calling CUDA while CUDA shuts down."""
     for stream in list(_streams):
-        stream._halt()
+        lib.peerdma_stream_stop(stream._handle)
 
 
 class Stream(Resource):
@@ -35,7 +35,7 @@ class Stream(Resource):
     def __init__(
         self, pointer: int, device: Resource, buffer: Resource, layout: Layout, gpu: int
     ) -> None:
-        super().__init__(Handle(pointer, lib.peerdma_stream_release), device, buffer)
+        super().__init__(pointer, lib.peerdma_stream_release, device, buffer)
         self._memory = buffer._handle
         self._layout, self._gpu = layout, gpu
         self._also_close: Resource | None = None
@@ -44,24 +44,17 @@ class Stream(Resource):
 
     def start(self) -> None:
         """Start, or restart after stop() or a failure."""
-        with self._handle as stream:
-            check(lib.peerdma_stream_start(stream))
+        check(lib.peerdma_stream_start(self._open()))
 
     def stop(self) -> None:
         """Stop the engine. Iteration ends, in any thread, after the frames that are done."""
-        with self._handle as stream:
-            check(lib.peerdma_stream_stop(stream))
-
-    def _halt(self) -> None:
-        if self._handle.try_hold():
-            lib.peerdma_stream_stop(self._handle.pointer)
-            self._handle.drop()
+        check(lib.peerdma_stream_stop(self._open()))
 
     def close(self) -> None:
         """Stop, and free the channel. Frames and arrays that are still held stay readable."""
         other, self._also_close = self._also_close, None
         try:
-            self._halt()
+            lib.peerdma_stream_stop(self._handle)
             self._read_stats()
             super().close()
         finally:
@@ -70,9 +63,8 @@ class Stream(Resource):
 
     def _read_stats(self) -> StreamStats:
         """A closed stream keeps its last figures."""
-        if self._handle.try_hold():
-            lib.peerdma_stream_get_stats(self._handle.pointer, ctypes.byref(self._stats))
-            self._handle.drop()
+        if not self.closed:
+            lib.peerdma_stream_get_stats(self._handle, ctypes.byref(self._stats))
         return self._stats
 
     @property
@@ -88,26 +80,27 @@ class Stream(Resource):
     def fileno(self) -> int:
         """For select and asyncio. When it is readable, call acquire(0) until Timeout."""
         descriptor = ctypes.c_int()
-        with self._handle as stream:
-            check(lib.peerdma_stream_fd(stream, ctypes.byref(descriptor)))
+        check(lib.peerdma_stream_fd(self._open(), ctypes.byref(descriptor)))
         return descriptor.value
 
     def _try_acquire(self, seconds: float) -> Frame | None:
         address = ctypes.c_void_p()
-        if not self._handle.try_hold():
+        if self.closed or lib.peerdma_stream_hold(self._handle):
             raise StreamEnded(errno.EPIPE, "the stream is closed")
+        slot = None
         try:
-            result = lib.peerdma_stream_acquire(
-                self._handle.pointer, math.ceil(seconds * 1000), ctypes.byref(address)
-            )
+            milliseconds = math.ceil(seconds * 1000)
+            result = lib.peerdma_stream_acquire(self._handle, milliseconds, ctypes.byref(address))
             if -result in (errno.EAGAIN, errno.ETIMEDOUT, errno.EINTR):
                 return None
+            if result and self.closed:
+                raise StreamEnded(errno.EPIPE, "the stream is closed")
             check(result)
-            if not self._memory.try_hold():
-                raise StreamEnded(errno.EPIPE, "the stream's buffer is closed")
-            return Frame(self._handle, self._memory, address.value or 0, self._layout, self._gpu)
+            slot = Slot(self._handle, self._finalizer, self._memory, address.value or 0)
         finally:
-            self._handle.drop()
+            if not slot:
+                lib.peerdma_stream_drop(self._handle)
+        return Frame(slot, self._layout, self._gpu)
 
     def acquire(self, timeout: float | None = None) -> Frame:
         """The next frame, or for playback the next slot to fill. `timeout` is in seconds."""

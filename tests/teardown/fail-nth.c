@@ -39,7 +39,7 @@ static int sweep(int (*step)(void), void (*undo)(int))
 {
 	for (unsigned n = 1;; n++) {
 		struct peerdma_status before = system_status();
-		long locked = proc_value("/proc/self/status", "VmLck");
+		long locked = proc_value("/proc/self/status", "VmPin");
 		int result;
 
 		set_nth(n);
@@ -54,7 +54,7 @@ static int sweep(int (*step)(void), void (*undo)(int))
 		}
 		EQ(system_status().buffers, before.buffers);
 		EQ(system_status().mappings, before.mappings);
-		EQ(proc_value("/proc/self/status", "VmLck"), locked);
+		EQ(proc_value("/proc/self/status", "VmPin"), locked);
 	}
 }
 

@@ -8,7 +8,7 @@
 
 #include "engine.h"
 
-#define COMMANDS (PEERDMA_IOC_STREAM_CANCEL - PEERDMA_IOC_VERSION + 1)
+#define COMMANDS (PEERDMA_IOC_EXPORT - PEERDMA_IOC_VERSION + 1)
 #define ARENA (16 * FRAME)
 /* DMA debugging takes more than seven mappings of one page for a leak. */
 #define MAX_MAPPINGS 6
@@ -19,6 +19,7 @@ union command {
 	struct peerdma_ioc_buffer buffer;
 	struct peerdma_ioc_configure configure;
 	struct peerdma_ioc_device device;
+	struct peerdma_ioc_export export;
 	struct peerdma_ioc_id id;
 	struct peerdma_ioc_irq irq;
 	struct peerdma_ioc_mapping mapping;
@@ -106,6 +107,8 @@ static union command good_command(unsigned long request)
 				       .flags = below(2), .timeout_ms = 1000);
 	else if (request == PEERDMA_IOC_VIEW)
 		cmd.view = COMMAND(view, .id = below(2) ? ANY(bufs) : ANY(devs));
+	else if (request == PEERDMA_IOC_EXPORT)
+		cmd.export = COMMAND(export, .id = ANY(bufs));
 	else if (request == PEERDMA_IOC_STATE || request == PEERDMA_IOC_EVENT)
 		cmd.id.size = sizeof(struct peerdma_ioc_state);
 	else if (request == PEERDMA_IOC_START || (request == PEERDMA_IOC_DESTROY && !below(8)))
@@ -147,6 +150,8 @@ static void digest(unsigned long request, const union command *cmd)
 		EQ(write(cmd->stream.out_fd, "", 1), 1);
 		OK(close(cmd->stream.out_fd));
 		REQUEST(ctx, STREAM_START, id, .id = cmd->stream.id);
+	} else if (request == PEERDMA_IOC_EXPORT) {
+		OK(close(cmd->export.out_fd));
 	} else if (request == PEERDMA_IOC_VIEW) {
 		size_t length = (1 + below(32)) * FRAME;
 		uint64_t offset = cmd->view.out_offset + (below(2) ? odd_number() * FRAME : 0);

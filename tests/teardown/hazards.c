@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The races of NVIDIA's interface, H1 to H8 in docs/lab-gpu.md, each forced by a pause point. */
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -276,7 +277,8 @@ CASE(h5_a_callback_comes_while_a_release_takes_over_a_parked_pin)
 	OK(cuMemUnmap((CUdeviceptr)chunks + ALLOCATION, ALLOCATION));
 	OK(lab_gpu_wait(LAB_GPU_AT_PUT_ENTER));
 	job_start(&job, release_on_second_cpu);
-	EVENTUALLY(state_of(ctx, buf) == -ENOENT);
+	/* The release begins by discarding the buffer's event. */
+	EVENTUALLY(!poll(&(struct pollfd){ .fd = ctx, .events = POLLIN }, 1, 0));
 	usleep(100000);
 	job_start(&second, hog_second_cpu);
 	EVENTUALLY(hogging);

@@ -207,7 +207,7 @@ CASE(memlock_counts_every_context_and_control_blocks)
 	EQ(pin_range(victim.ctx, PEERDMA_SOURCE_HOST, pages, 1, 0), -EDQUOT);
 	EQ(create_stream(victim.ctx, map, control_new(NULL, 1), FRAME, 1, 0), -EDQUOT);
 	OK(destroy(ctx, buf));
-	EQ(proc_value("/proc/self/status", "VmLck"), 0);
+	EQ(proc_value("/proc/self/status", "VmPin"), 0);
 	MUST(create_stream(victim.ctx, map, control_new(NULL, 1), FRAME, 1, 0));
 }
 

@@ -147,6 +147,18 @@ static void move_memory(void)
 		await_revoked(PEERDMA_REASON_UNMAPPED);
 }
 
+static void discard_pages(void)
+{
+	OK(madvise(engine.memory.address, ALLOCATION, MADV_DONTNEED));
+	/* Only a private mapping loses its pages by this. */
+	if (cell.kind != HOST) {
+		check_survived();
+		return;
+	}
+	EVENTUALLY(is_unmapped());
+	check_revoked(PEERDMA_REASON_DISCARDED);
+}
+
 static void invalidate(void)
 {
 	OK(lab_gpu_invalidate(engine.memory.dmabuf));
@@ -342,6 +354,8 @@ static bool applies(void (*end)(void), enum driver driver, enum kind kind)
 	/* The button takes five seconds, and then is an unbind. */
 	if (end == press_button)
 		return kind == GPU;
+	if (end == discard_pages)
+		return !is_cuda(kind) || kind == JETSON;
 	return end != move_memory || !is_cuda(kind);
 }
 
@@ -387,6 +401,7 @@ ROW(context_shutdown, shut_down)
 ROW(context_close, close_descriptor)
 ROW(cuda_free_or_munmap, free_memory)
 ROW(memory_remap, move_memory)
+ROW(memory_discard, discard_pages)
 ROW(dmabuf_invalidation, invalidate)
 ROW(process_exit, exit_process)
 ROW(process_exec, exec_program)

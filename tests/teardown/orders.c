@@ -231,7 +231,7 @@ CASE(pin_cycles_leave_kernel_memory_flat)
 	cycle(cycles, pages);
 	EVENTUALLY(kernel_kib() < before + 1024);
 	printf("# %lu cycles: %ld KiB before, %ld KiB after\n", cycles, before, kernel_kib());
-	EQ(proc_value("/proc/self/status", "VmLck"), 0);
+	EQ(proc_value("/proc/self/status", "VmPin"), 0);
 }
 
 static void pin_and_release(void)

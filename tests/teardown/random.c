@@ -161,7 +161,9 @@ static void end_memory(struct lane *lane)
 
 	if (kind != UDMABUF && kind != GPU_PERSISTENT)
 		count_ending(lane);
-	if (kind == HOST)
+	if (kind == HOST && below(2))
+		OK(madvise(lane->pages, SMALL, MADV_DONTNEED));
+	else if (kind == HOST)
 		replace_pages(lane->pages);
 	else if (kind == GPU_DMABUF)
 		expect(lab_gpu_invalidate(lane->dmabuf));
