@@ -2,9 +2,34 @@
 /* Memory as it comes from the kernel. All that differs between the two platforms is here. */
 #include "standin.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
+
+static char thor_setting;
+
+static void read_thor_setting(void)
+{
+	int fd = open("/sys/module/nvmap/parameters/thor", O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return;
+	if (read(fd, &thor_setting, 1) != 1)
+		thor_setting = 0;
+	close(fd);
+}
+
+/* Whether this is a Jetson whose host memory cannot be pinned, but can be exported. */
+bool is_thor(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	if (standin.jetson)
+		pthread_once(&once, read_thor_setting);
+	return thor_setting == 'Y';
+}
 
 /* Drops the lock, because the driver may have gigabytes to set up. Returns NULL on failure. */
 static char *map(uintptr_t hint, size_t size, int flags, int fd, off_t offset)

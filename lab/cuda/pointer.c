@@ -176,7 +176,8 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr pointer, size_t
 	if (result)
 		return leave(result);
 	/* A GPU that cannot export gives the less helpful of the two errors that real ones give. */
-	if (!handle || type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || !has_dmabuf() ||
+	if (!handle || type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD ||
+	    !(has_dmabuf() || is_thor()) ||
 	    (flags & ~CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE) ||
 	    (pointer | size) % sysconf(_SC_PAGESIZE))
 		return leave(CUDA_ERROR_INVALID_VALUE);

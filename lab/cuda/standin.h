@@ -200,6 +200,7 @@ void tree_remove(void **tree, struct range *range);
 uintptr_t reserve_addresses(size_t size, size_t alignment, uintptr_t hint);
 
 /* block.c */
+bool is_thor(void);
 CUresult physical_create(struct physical *physical, CUdevice device, size_t size);
 CUresult physical_map(const struct physical *physical, struct range range, unsigned int flags);
 void physical_unmap(uintptr_t base);

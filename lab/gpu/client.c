@@ -249,7 +249,7 @@ static int ctl_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	if (vma->vm_pgoff == LAB_GPU_MMAP_FEATURES >> PAGE_SHIFT)
 		return settings_mmap(vma);
-	return sysmem_mmap(vma);
+	return sysmem_mmap(vma, false);
 }
 
 static const struct file_operations ctl_fops = {

@@ -90,6 +90,14 @@ static inline int lab_gpu_release(enum lab_gpu_point point)
 	return lab_gpu_request(LAB_GPU_IOC_RESUME, point);
 }
 
+/* Exports whole pages of a Jetson's host memory as a dma-buf, which is what an NvBufSurface is. */
+static inline int lab_gpu_export_surface(const void *memory, size_t size)
+{
+	struct lab_gpu_export request = { (unsigned long)memory, size };
+
+	return lab_gpu_request(LAB_GPU_IOC_EXPORT, (unsigned long)&request);
+}
+
 /* Invalidates a dma-buf that was exported with dmabuf_dynamic set. */
 static inline int lab_gpu_invalidate(int dmabuf_fd)
 {

@@ -90,6 +90,7 @@ static void gpu_release(struct kref *ref)
 {
 	struct gpu *gpu = container_of(ref, struct gpu, ref);
 
+	platform_release(gpu);
 	free_page((unsigned long)gpu->batch);
 	bitmap_free(gpu->blocks);
 	bitmap_free(gpu->slots);

@@ -20,6 +20,7 @@ struct export {
 	u64 offset;		/* of the first byte, in the first page of the first extent */
 	u64 size;
 	bool untranslated;
+	bool moves;
 	bool invalid;		/* under the reservation lock */
 	bool cpu_mapped;	/* under the API lock */
 	struct dma_fence *fence;
@@ -289,14 +290,30 @@ static void export_release(struct dma_buf *dmabuf)
 	counter_add(LAB_GPU_DMABUFS, -1);
 }
 
+/* As amdgpu does before Linux 6.15, and without telling the importer. */
+static int move_to_system(struct export *export)
+{
+	unsigned int i;
+	int ret = 0;
+
+	api_lock();
+	for (i = 0; i < export->count && !ret; i++)
+		ret = memory_move_to_system(export->extents[i].memory);
+	api_unlock();
+	return ret;
+}
+
 static int export_pin(struct dma_buf_attachment *attachment)
 {
 	struct export *export = attachment->dmabuf->priv;
+	int ret;
 
 	if (export->invalid)
 		return -ENODEV;
-	counter_add(LAB_GPU_DMABUF_PINS, 1);
-	return 0;
+	ret = export->moves ? move_to_system(export) : 0;
+	if (!ret)
+		counter_add(LAB_GPU_DMABUF_PINS, 1);
+	return ret;
 }
 
 static void export_unpin(struct dma_buf_attachment *attachment)
@@ -406,6 +423,7 @@ static struct export *export_create(struct client *client, u64 va, u64 size)
 	export->offset = va % LAB_GPU_PAGE_SIZE;
 	export->size = size;
 	export->untranslated = settings.dmabuf_untranslated;
+	export->moves = settings.dmabuf_moves;
 	INIT_DELAYED_WORK(&export->fence_work, fence_work_fn);
 	return export;
 }
@@ -416,7 +434,7 @@ int dmabuf_export(struct client *client, u64 va, u64 size)
 	struct dma_buf_export_info info = {
 		.exp_name = "nv_dmabuf",
 		.owner = THIS_MODULE,
-		.ops = settings.dmabuf_dynamic ? &dynamic_ops : &static_ops,
+		.ops = settings.dmabuf_dynamic || settings.dmabuf_moves ? &dynamic_ops : &static_ops,
 		.size = size,
 		.flags = O_RDWR,
 	};

@@ -10,6 +10,12 @@
 
 static_assert(LAB_GPU_GRANULE == LAB_GPU_BLOCK_SIZE);
 
+static u64 block_address(const struct memory *memory, u64 offset)
+{
+	return LAB_GPU_LOCAL + memory->blocks[offset >> LAB_GPU_BLOCK_SHIFT] * LAB_GPU_BLOCK_SIZE +
+	       offset % LAB_GPU_BLOCK_SIZE;
+}
+
 /* The address that the engine uses for a byte of the allocation. */
 u64 memory_address(const struct memory *memory, u64 offset)
 {
@@ -18,8 +24,7 @@ u64 memory_address(const struct memory *memory, u64 offset)
 	if (system)
 		return page_to_phys(system->chunks[offset >> system->shift]) +
 		       (offset & (BIT_ULL(system->shift) - 1));
-	return LAB_GPU_LOCAL + memory->blocks[offset >> LAB_GPU_BLOCK_SHIFT] * LAB_GPU_BLOCK_SIZE +
-	       offset % LAB_GPU_BLOCK_SIZE;
+	return block_address(memory, offset);
 }
 
 /* How many bytes from that one on are sure to be contiguous. */
@@ -37,7 +42,7 @@ static void release_blocks(struct memory *memory)
 
 	engine_begin(gpu);
 	for (offset = 0; offset < memory->size; offset += LAB_GPU_BLOCK_SIZE) {
-		engine_queue(gpu, LAB_GPU_OP_RELEASE, memory_address(memory, offset), 0,
+		engine_queue(gpu, LAB_GPU_OP_RELEASE, block_address(memory, offset), 0,
 			     LAB_GPU_BLOCK_SIZE);
 		__clear_bit(memory->blocks[offset >> LAB_GPU_BLOCK_SHIFT], gpu->blocks);
 	}
@@ -85,10 +90,11 @@ static struct memory *memory_create_on(struct gpu *gpu, u64 size)
 	memory->gpu = gpu;
 	memory->size = size;
 
-	if (features->coherent) {
+	ret = platform_prepare(memory);
+	if (!ret && memory->cacheable && settings.coherent_online) {
 		memory->system = sysmem_alloc(size);
 		ret = memory->system ? 0 : -ENOMEM;
-	} else {
+	} else if (!ret) {
 		ret = claim_blocks(memory);
 	}
 	if (ret) {
@@ -113,6 +119,31 @@ struct memory *memory_create(unsigned int index, u64 size)
 	if (IS_ERR(memory))
 		gpu_put(gpu);
 	return memory;
+}
+
+/* Under the API lock. The GPU goes on seeing the same bytes at the same device address. */
+int memory_move_to_system(struct memory *memory)
+{
+	struct sysmem *system;
+	u64 offset;
+	int ret;
+
+	if (memory->system)
+		return 0;
+	if (window_is_open(memory))
+		return -EBUSY;
+	system = sysmem_alloc(memory->size);
+	if (!system)
+		return -ENOMEM;
+
+	engine_begin(memory->gpu);
+	memory->system = system;
+	for (offset = 0; offset < memory->size; offset += LAB_GPU_PAGE_SIZE)
+		engine_queue(memory->gpu, LAB_GPU_OP_COPY, memory_address(memory, offset),
+			     block_address(memory, offset), LAB_GPU_PAGE_SIZE);
+	ret = engine_end(memory->gpu);
+	release_blocks(memory);
+	return ret;
 }
 
 struct memory *memory_get(struct memory *memory)

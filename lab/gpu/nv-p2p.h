@@ -50,7 +50,7 @@ struct nvidia_p2p_page_table {
 	struct nvidia_p2p_page **pages;
 	u32 entries;
 	u8 *gpu_uuid;
-	u32 flags;		/* absent from a table of major version 1 */
+	u32 flags;		/* absent before version 1.3 */
 };
 
 struct nvidia_p2p_dma_mapping {

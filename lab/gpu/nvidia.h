@@ -40,6 +40,7 @@ struct gpu {
 	unsigned long slot_count;
 	unsigned long next_slot;
 	u64 persistent_bytes;
+	void __iomem *uncached;		/* all of BAR1 */
 
 	/* Under engine_lock. */
 	struct mutex engine_lock;
@@ -61,7 +62,9 @@ struct memory {
 	struct kref ref;
 	struct gpu *gpu;
 	u64 size;
-	struct sysmem *system;		/* on a coherent GPU, in place of blocks */
+	bool cacheable;
+	phys_addr_t window_base;
+	struct sysmem *system;		/* RAM, in place of blocks */
 	struct window_page *windows[WINDOW_KINDS];	/* under the API lock */
 	u32 blocks[];
 };
@@ -98,14 +101,20 @@ enum scatter { SCATTER_NONE, SCATTER_ALL, SCATTER_FOURTH };
 
 struct settings {
 	unsigned int table_version;
+	unsigned int table_minor;
+	unsigned int coherent_online;
+	unsigned int coherent_bar;
 	unsigned int scatter;
 	unsigned int bar1_mib;
 	unsigned int bar1_reuse;
+	unsigned int bar1_uncached;
 	unsigned int p2p;
+	unsigned int put_fails;
 	unsigned int reuse_tables;
 	unsigned int defer_close_ms;
 	unsigned int dmabuf_untranslated;
 	unsigned int dmabuf_dynamic;
+	unsigned int dmabuf_moves;
 	unsigned int dmabuf_fence_ms;
 	unsigned int pause_timeout_ms;
 };
@@ -143,14 +152,20 @@ int engine_end(struct gpu *gpu);
 struct memory *memory_create(unsigned int index, u64 size);
 struct memory *memory_get(struct memory *memory);
 void memory_put(struct memory *memory);
+int memory_move_to_system(struct memory *memory);
 u64 memory_address(const struct memory *memory, u64 offset);
 u64 memory_run(const struct memory *memory, u64 offset);
 int peer_map(struct device *peer, const struct memory *memory, phys_addr_t phys, size_t size,
 	     dma_addr_t *out);
 void peer_unmap(struct device *peer, bool system, dma_addr_t address, size_t size);
 
+/* platform.c */
+int platform_prepare(struct memory *memory);
+void platform_release(struct gpu *gpu);
+
 /* window.c */
 void window_info(const struct gpu *gpu, struct lab_gpu_info *info);
+bool window_is_open(const struct memory *memory);
 int window_open(const struct extent *extent, enum window_kind kind, u64 *pinned_bytes);
 void window_close(const struct extent *extent, enum window_kind kind, u64 *pinned_bytes);
 phys_addr_t window_address(const struct memory *memory, enum window_kind kind, u64 offset);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * The simulated Jetson. Its GPU has no PCI function, no memory of its own and no peer-to-peer
- * interface: all that the kernel sees of it is shared mappings of ordinary pages.
+ * interface: all that the kernel sees of it is shared mappings of ordinary pages, and dma-bufs.
  */
 #include <linux/fs.h>
 #include <linux/miscdevice.h>
@@ -9,20 +9,34 @@
 #include <linux/module.h>
 #include <linux/uaccess.h>
 
-#include "sysmem.h"
+#include "nvmap.h"
+
+bool jetpack5;
+module_param(jetpack5, bool, 0444);
+MODULE_PARM_DESC(jetpack5, "Follow the dma-buf rules of JetPack 5's kernel");
+
+static bool thor;
+module_param(thor, bool, 0444);
+MODULE_PARM_DESC(thor, "Map host memory by PFN, so that it cannot be pinned");
 
 static int nvmap_mmap(struct file *file, struct vm_area_struct *vma)
 {
-	return sysmem_mmap(vma);
+	return sysmem_mmap(vma, thor);
 }
 
 static long nvmap_ioctl(struct file *file, unsigned int request, unsigned long arg)
 {
 	struct lab_gpu_counters counters = {};
+	struct lab_gpu_export export;
 
 	switch (request) {
+	case LAB_GPU_IOC_EXPORT:
+		if (copy_from_user(&export, (void __user *)arg, sizeof(export)))
+			return -EFAULT;
+		return nvmap_export(export.va, export.size);
 	case LAB_GPU_IOC_COUNTERS:
 		sysmem_count(&counters);
+		nvmap_count(&counters);
 		return copy_to_user((void __user *)arg, &counters, sizeof(counters)) ? -EFAULT : 0;
 	case LAB_GPU_IOC_CHECK:
 		return sysmem_check();
@@ -46,13 +60,21 @@ static struct miscdevice nvmap_node = {
 
 static int __init nvmap_init(void)
 {
-	return misc_register(&nvmap_node);
+	int ret = nvmap_dmabuf_init();
+
+	if (ret)
+		return ret;
+	ret = misc_register(&nvmap_node);
+	if (ret)
+		nvmap_dmabuf_exit();
+	return ret;
 }
 module_init(nvmap_init);
 
 static void __exit nvmap_exit(void)
 {
 	misc_deregister(&nvmap_node);
+	nvmap_dmabuf_exit();
 	sysmem_exit();
 }
 module_exit(nvmap_exit);

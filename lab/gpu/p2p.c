@@ -15,7 +15,7 @@
 #include "nvidia.h"
 
 #define PIN_MAGIC		0x70696e21
-#define TABLE_VERSION_1		0x00010002
+#define FIRST_WITH_FLAGS	0x00010003
 
 struct pin {
 	struct nvidia_p2p_page_table table;
@@ -140,14 +140,14 @@ static void fill_table(struct pin *pin)
 	struct nvidia_p2p_page_table *table = &pin->table;
 	u32 i;
 
-	table->version = major == 1 ? TABLE_VERSION_1 : major << 16;
+	table->version = major << 16 | (major == 1 ? READ_ONCE(settings.table_minor) : 0);
 	table->page_size = NVIDIA_P2P_PAGE_SIZE_64KB;
 	table->entries = extent->pages;
 	table->gpu_uuid = memcpy(pin->uuid, extent->memory->gpu->uuid, sizeof(pin->uuid));
-	/* A table of version 1 ends before the flags, so whoever reads them gets rubbish. */
-	if (major == 1)
+	/* An older table ends before the flags, so whoever reads them gets rubbish. */
+	if (table->version < FIRST_WITH_FLAGS)
 		table->flags = ~0;
-	else if (extent->memory->system)
+	else if (extent->memory->cacheable)
 		table->flags = NVIDIA_P2P_PAGE_TABLE_FLAGS_CPU_CACHEABLE;
 
 	for (i = 0; i < extent->pages; i++) {
@@ -319,6 +319,9 @@ static int put_lock(void)
 
 	counter_add(LAB_GPU_PUT_CALLS, 1);
 	pause_at(LAB_GPU_AT_PUT_ENTER);
+	/* The real call begins by allocating a stack. */
+	if (READ_ONCE(settings.put_fails))
+		return -ENOMEM;
 	ret = p2p_lock();
 	if (WARN(ret, "nvidia_p2p: put called from a free callback\n"))
 		return ret;

@@ -17,6 +17,8 @@
 
 struct settings settings = {
 	.table_version = 2,
+	.table_minor = 2,
+	.coherent_online = 1,
 	.p2p = 1,
 	.pause_timeout_ms = 10000,
 };
@@ -73,18 +75,24 @@ static const char * const scatters[] = { "none", "all", "fourth", NULL };
 
 CHOICE(flavour, shared.features.proprietary, flavours, "open or proprietary");
 CHOICE(geforce, shared.features.geforce, flag, "Lack GPUDirect RDMA and dma-buf");
-CHOICE(coherent, shared.features.coherent, flag, "Put new allocations in system RAM");
+CHOICE(coherent, shared.features.coherent, flag, "Make new allocations cacheable");
+CHOICE(coherent_online, settings.coherent_online, flag, "Coherent memory is system RAM");
+CHOICE(coherent_bar, settings.coherent_bar, flag, "Coherent memory lies in a BAR");
 CHOICE(p2p, settings.p2p, flag, "Let nvidia_p2p pin memory");
+CHOICE(put_fails, settings.put_fails, flag, "Fail every put, and keep its pin");
 NUMBER(table_version, "Major version of new page tables");
+NUMBER(table_minor, "Minor version of page tables whose major version is 1");
 CHOICE(reuse_tables, settings.reuse_tables, flag, "Give a freed table's address to the next pin");
 CHOICE(scatter, settings.scatter, scatters, "Pages out of place in BAR1: none, all or fourth");
 NUMBER(bar1_mib, "Usable size of BAR1, or 0 for all of it");
 CHOICE(bar1_reuse, settings.bar1_reuse, flag, "Take the lowest free BAR1 address");
+CHOICE(bar1_uncached, settings.bar1_uncached, flag, "Keep all of BAR1 mapped uncached");
 NUMBER(defer_close_ms, "Delay from the last close to the free callbacks");
 CHOICE(dmabuf, shared.features.dmabuf, flag, "Export dma-bufs");
 CHOICE(dmabuf_mmap, shared.features.dmabuf_mmap, flag, "Allow mmap of a dma-buf");
 CHOICE(dmabuf_untranslated, settings.dmabuf_untranslated, flag, "Hand out plain bus addresses");
 CHOICE(dmabuf_dynamic, settings.dmabuf_dynamic, flag, "Support pinning and invalidation");
+CHOICE(dmabuf_moves, settings.dmabuf_moves, flag, "Move a dma-buf to system RAM when pinned");
 NUMBER(dmabuf_fence_ms, "How long a new dma-buf has an unsignalled write fence");
 NUMBER(pause_timeout_ms, "Longest wait at, or for, a pause point");
 

@@ -238,14 +238,14 @@ static void sysmem_vm_close(struct vm_area_struct *vma)
 	sysmem_put(vma->vm_private_data);
 }
 
-static struct page *sysmem_page(const struct sysmem *mem, unsigned long index)
+struct page *sysmem_page(const struct sysmem *mem, unsigned long index)
 {
 	unsigned int order = mem->shift - PAGE_SHIFT;
 
 	return pfn_to_page(page_to_pfn(mem->chunks[index >> order]) + (index & (BIT(order) - 1)));
 }
 
-/* Host memory comes here only after fork or madvise, or if populate() failed. */
+/* Pinnable memory comes here only after fork or madvise, or if populate() failed. */
 static vm_fault_t sysmem_vm_fault(struct vm_fault *vmf)
 {
 	struct sysmem *mem = vmf->vma->vm_private_data;
@@ -283,9 +283,18 @@ static void populate(struct vm_area_struct *vma, const struct sysmem *mem)
 	}
 }
 
-int sysmem_mmap(struct vm_area_struct *vma)
+/* The mapping takes over a reference. One of bare frames is refused by pin_user_pages(). */
+void sysmem_attach(struct vm_area_struct *vma, struct sysmem *mem, bool by_pfn)
+{
+	vma->vm_ops = &sysmem_vm_ops;
+	vma->vm_private_data = mem;
+	vm_flags_set(vma, (by_pfn ? VM_PFNMAP | VM_IO : VM_MIXEDMAP) | VM_DONTEXPAND | VM_DONTDUMP);
+}
+
+int sysmem_mmap(struct vm_area_struct *vma, bool host_by_pfn)
 {
 	u64 offset = (u64)vma->vm_pgoff << PAGE_SHIFT;
+	bool by_pfn = host_by_pfn || offset == LAB_GPU_MMAP_MANAGED;
 	struct sysmem *mem;
 
 	if (!(vma->vm_flags & VM_SHARED) ||
@@ -295,14 +304,26 @@ int sysmem_mmap(struct vm_area_struct *vma)
 	if (!mem)
 		return -ENOMEM;
 
-	vma->vm_ops = &sysmem_vm_ops;
-	vma->vm_private_data = mem;
-	if (offset == LAB_GPU_MMAP_MANAGED) {
-		/* Only a mapping of bare frames is refused by the fast path of pin_user_pages(). */
-		vm_flags_set(vma, VM_PFNMAP | VM_IO | VM_DONTEXPAND | VM_DONTDUMP);
-	} else {
-		vm_flags_set(vma, VM_MIXEDMAP | VM_DONTEXPAND | VM_DONTDUMP);
+	sysmem_attach(vma, mem, by_pfn);
+	if (!by_pfn)
 		populate(vma, mem);
-	}
 	return 0;
+}
+
+/* Takes a reference to the host memory that holds all of a range of the caller's addresses. */
+struct sysmem *sysmem_find(u64 va, u64 size, u64 *offset)
+{
+	struct sysmem *mem = NULL;
+	struct vm_area_struct *vma;
+
+	mmap_read_lock(current->mm);
+	vma = find_vma(current->mm, va);
+	if (vma && vma->vm_ops == &sysmem_vm_ops && va >= vma->vm_start &&
+	    size <= vma->vm_end - va && vma->vm_pgoff < LAB_GPU_MMAP_MANAGED >> PAGE_SHIFT) {
+		mem = vma->vm_private_data;
+		refcount_inc(&mem->refs);
+		*offset = ((u64)vma->vm_pgoff << PAGE_SHIFT) + va - vma->vm_start;
+	}
+	mmap_read_unlock(current->mm);
+	return mem;
 }

@@ -23,7 +23,10 @@ struct sysmem {
 
 struct sysmem *sysmem_alloc(u64 size);
 void sysmem_put(struct sysmem *mem);
-int sysmem_mmap(struct vm_area_struct *vma);
+struct page *sysmem_page(const struct sysmem *mem, unsigned long index);
+void sysmem_attach(struct vm_area_struct *vma, struct sysmem *mem, bool by_pfn);
+int sysmem_mmap(struct vm_area_struct *vma, bool host_by_pfn);
+struct sysmem *sysmem_find(u64 va, u64 size, u64 *offset);
 int sysmem_check(void);
 void sysmem_count(struct lab_gpu_counters *counters);
 void sysmem_exit(void);

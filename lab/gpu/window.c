@@ -107,6 +107,22 @@ static int show_pages(const struct extent *extent, struct window_page *pages,
 	return engine_end(gpu);
 }
 
+bool window_is_open(const struct memory *memory)
+{
+	u64 page;
+	int kind;
+
+	for (kind = 0; kind < WINDOW_KINDS; kind++) {
+		const struct window_page *pages = memory->windows[kind];
+
+		for (page = 0; pages && page < memory->size >> LAB_GPU_PAGE_SHIFT; page++) {
+			if (pages[page].users)
+				return true;
+		}
+	}
+	return false;
+}
+
 /*
  * Makes the pages visible in BAR1. Those that already are, for the same kind of user, cost nothing.
  * With @pinned_bytes, the request must also leave the reserve free by that account's reckoning.
@@ -176,7 +192,7 @@ phys_addr_t window_address(const struct memory *memory, enum window_kind kind, u
 {
 	if (memory->system)
 		return memory_address(memory, offset);
-	return pci_resource_start(memory->gpu->pdev, LAB_GPU_WINDOW_BAR) +
+	return memory->window_base +
 	       memory->windows[kind][offset >> LAB_GPU_PAGE_SHIFT].slot * LAB_GPU_PAGE_SIZE +
 	       offset % LAB_GPU_PAGE_SIZE;
 }

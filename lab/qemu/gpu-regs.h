@@ -28,6 +28,10 @@
  */
 #define LAB_GPU_LOCAL (1ULL << 63)
 
+/* Where a coherent link shows the start of each GPU's window: in no BAR, and not in RAM. */
+#define LAB_GPU_LINK_BASE (384ULL << 30)
+#define LAB_GPU_LINK_SIZE (32ULL << 30)
+
 enum lab_gpu_op {
 	LAB_GPU_OP_RESET,   /* check, then close the whole window and release all memory */
 	LAB_GPU_OP_CHECK,   /* look for damage in free memory and in the closed window */
@@ -37,6 +41,7 @@ enum lab_gpu_op {
 	LAB_GPU_OP_CLOSE,   /* show nothing at BAR1 offset dst */
 	LAB_GPU_OP_COPY,
 	LAB_GPU_OP_FILL, /* repeat the low 32 bits of src */
+	LAB_GPU_OP_LINK, /* turn the coherent link on */
 };
 
 enum lab_gpu_status {

@@ -4,6 +4,7 @@
  * window onto that memory, and an engine that does for the slow guest what takes time.
  */
 #include "qemu/osdep.h"
+#include "exec/address-spaces.h"
 #include "hw/pci/pci.h"
 #include "hw/qdev-properties.h"
 #include "qapi/error.h"
@@ -23,6 +24,7 @@ struct LabGpu {
 	PCIDevice pci;
 	MemoryRegion regs;
 	MemoryRegion window;
+	MemoryRegion link;
 	Notifier at_exit;
 	struct gpu_memory mem;
 	uint32_t memory_mib;
@@ -97,6 +99,15 @@ static enum lab_gpu_status reset(struct gpu_memory *mem)
 	return gpu_memory_close(mem, 0, mem->window.size);
 }
 
+static enum lab_gpu_status start_link(LabGpu *gpu)
+{
+	if (!memory_region_is_mapped(&gpu->link))
+		memory_region_add_subregion(get_system_memory(),
+					    LAB_GPU_LINK_BASE + gpu->mem.serial * LAB_GPU_LINK_SIZE,
+					    &gpu->link);
+	return LAB_GPU_DONE;
+}
+
 static enum lab_gpu_status run_command(LabGpu *gpu, const struct lab_gpu_command *command)
 {
 	uint64_t dst = le64_to_cpu(command->dst);
@@ -122,6 +133,8 @@ static enum lab_gpu_status run_command(LabGpu *gpu, const struct lab_gpu_command
 		return copy(gpu, dst, src, size);
 	case LAB_GPU_OP_FILL:
 		return fill(gpu, dst, src, size);
+	case LAB_GPU_OP_LINK:
+		return start_link(gpu);
 	default:
 		return LAB_GPU_INVALID;
 	}
@@ -207,6 +220,8 @@ static void lab_gpu_realize(PCIDevice *pci, Error **errp)
 			 PCI_BASE_ADDRESS_SPACE_MEMORY | PCI_BASE_ADDRESS_MEM_TYPE_64 |
 				 PCI_BASE_ADDRESS_MEM_PREFETCH,
 			 &gpu->window);
+	memory_region_init_alias(&gpu->link, OBJECT(gpu), "lab-gpu-link", &gpu->window, 0,
+				 MIN(gpu->mem.window.size, LAB_GPU_LINK_SIZE));
 
 	if (pci_bus_is_express(pci_get_bus(pci)))
 		pcie_endpoint_cap_init(pci, 0x80);
@@ -219,6 +234,8 @@ static void lab_gpu_unrealize(PCIDevice *pci)
 {
 	LabGpu *gpu = LAB_GPU(pci);
 
+	if (memory_region_is_mapped(&gpu->link))
+		memory_region_del_subregion(get_system_memory(), &gpu->link);
 	qemu_remove_exit_notifier(&gpu->at_exit);
 	gpu_memory_check(&gpu->mem, "at removal");
 }

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 KINDS = ("discrete", "geforce", "jetson", "none")
@@ -56,39 +57,72 @@ class _Version:
 _FLAG = _Choice(("0", "1"))
 _MILLISECONDS = _Number(0, 600_000)
 
-_SETTINGS: dict[str, _Choice | _Number | _Version] = {
+# The IDs by which NVIDIA's driver knows each Arm host.
+_HOSTS = {
+    "altra": "vendor=0x1def,device=0xe100,revision=4",
+    "altra-rev0": "vendor=0x1def,device=0xe100,revision=0",
+    "ampereone": "vendor=0x1def,device=0xe200",
+    "bluefield3": "vendor=0x15b3,device=0xa2da",
+    "grace": "vendor=0x10de,device=0x22b2",
+}
+
+_Rules = Mapping[str, "_Choice | _Number | _Version"]
+
+_JETSON_SETTINGS: _Rules = {"jetpack5": _FLAG, "thor": _FLAG}
+_DISCRETE_SETTINGS: _Rules = {
     "bar1_mib": _Number(1, 65536),
     "bar1_reuse": _FLAG,
+    "bar1_uncached": _FLAG,
     "coherent": _FLAG,
+    "coherent_bar": _FLAG,
+    "coherent_online": _FLAG,
     "count": _Number(1, 4),
     "defer_close_ms": _MILLISECONDS,
     "dmabuf": _FLAG,
     "dmabuf_dynamic": _FLAG,
     "dmabuf_fence_ms": _MILLISECONDS,
     "dmabuf_mmap": _FLAG,
+    "dmabuf_moves": _FLAG,
     "dmabuf_untranslated": _FLAG,
     "driver_version": _Version(),
     "flavour": _Choice(("open", "proprietary")),
     "geforce": _FLAG,
+    "host": _Choice(tuple(_HOSTS)),
     "memory_mib": _Number(2, 65536, 2),
     "p2p": _FLAG,
     "pause_timeout_ms": _MILLISECONDS,
+    "put_fails": _FLAG,
     "reuse_tables": _FLAG,
     "scatter": _Choice(("none", "all", "fourth")),
+    "switch": _FLAG,
+    "table_minor": _Number(0, 65535),
     "table_version": _Number(0, 65535),
 }
 
 
-def _parse(words: list[str]) -> dict[str, str]:
+def _parse(words: list[str], rules: _Rules) -> dict[str, str]:
     settings = {}
     for word in words:
         key, _, value = word.partition("=")
-        if key not in _SETTINGS:
-            raise ValueError(f"unknown GPU setting '{key}': choose from {', '.join(_SETTINGS)}")
-        if not _SETTINGS[key].accepts(value):
-            raise ValueError(f"GPU setting {key} must be {_SETTINGS[key]}, not '{value}'")
+        if key not in rules:
+            raise ValueError(f"unknown GPU setting '{key}': choose from {', '.join(rules)}")
+        if not rules[key].accepts(value):
+            raise ValueError(f"GPU setting {key} must be {rules[key]}, not '{value}'")
         settings[key] = value
     return settings
+
+
+def _modprobe(module: str, settings: dict[str, str]) -> str:
+    return " ".join([module, *(f"{key}={value}" for key, value in settings.items())])
+
+
+def _behind_switch(gpus: list[str]) -> list[str]:
+    """Give each GPU a port of one switch, which has a spare port for a card."""
+    ports = [f"gpu-port{number}" for number in range(len(gpus))] + ["beside-gpu"]
+    devices = ["x3130-upstream,id=gpu-switch"]
+    for number, port in enumerate(ports):
+        devices.append(f"lab-switch-port,id={port},bus=gpu-switch,chassis=9,slot={number}")
+    return devices + [f"{gpu},bus=gpu-port{number}" for number, gpu in enumerate(gpus)]
 
 
 def _discrete(settings: dict[str, str]) -> Plan:
@@ -99,11 +133,12 @@ def _discrete(settings: dict[str, str]) -> Plan:
     if "bar1_mib" in settings:
         # A BAR's size is a power of two. The driver leaves the excess unused.
         device += f",bar1_mib={1 << (int(settings['bar1_mib']) - 1).bit_length()}"
-    parameters = [f"{key}={value}" for key, value in settings.items()]
-    return Plan(
-        devices=[f"{device},serial={serial}" for serial in range(count)],
-        modules=[" ".join(["nvidia", *parameters])],
-    )
+    devices = [f"{device},serial={serial}" for serial in range(count)]
+    if settings.pop("switch", "0") == "1":
+        devices = _behind_switch(devices)
+    if "host" in settings:
+        devices.append(f"lab-host-bridge,bus=pcie.0,addr=0x1e,{_HOSTS[settings.pop('host')]}")
+    return Plan(devices, [_modprobe("nvidia", settings)])
 
 
 def plan(spec: str) -> Plan:
@@ -112,9 +147,11 @@ def plan(spec: str) -> Plan:
     if kind not in KINDS:
         raise ValueError(f"unknown GPU '{kind}': choose from {', '.join(KINDS)}")
     if kind == "discrete":
-        return _discrete(_parse(words))
+        return _discrete(_parse(words, _DISCRETE_SETTINGS))
     if kind == "geforce":
-        return _discrete({"geforce": "1", **_parse(words)})
+        return _discrete({"geforce": "1", **_parse(words, _DISCRETE_SETTINGS)})
+    if kind == "jetson":
+        return Plan(modules=[_modprobe("nvmap", _parse(words, _JETSON_SETTINGS))])
     if words:
         raise ValueError(f"GPU '{kind}' has no settings: remove '{','.join(words)}'")
-    return Plan(modules=["nvmap"] if kind == "jetson" else [])
+    return Plan()
