@@ -15,14 +15,26 @@ static const char *state_of(const struct peerdma_holder *holder)
 	return holder->properties & PEERDMA_IS_REVOCABLE ? "pinned" : "persistent";
 }
 
+/* Where a dma-buf lies is known only once it has been mapped. */
+static const char *location_of(const struct peerdma_holder *holder)
+{
+	if (holder->source == PEERDMA_SOURCE_HOST ||
+	    holder->properties & PEERDMA_IS_IN_SYSTEM_MEMORY)
+		return "system";
+	if (holder->source == PEERDMA_SOURCE_NVIDIA ||
+	    holder->properties & PEERDMA_IS_IN_DEVICE_MEMORY)
+		return "device";
+	return "unknown";
+}
+
 static int show_row(const struct peerdma_holder *holder, void *arg)
 {
 	char name[sizeof(holder->command)] = "", pid[16] = "ended", size[16];
 	bool *first = arg;
 
 	if (*first)
-		printf("\n%-8s %-16s %-7s %11s %9s  %s\n", "PID", "COMMAND", "SOURCE", "PINNED",
-		       "MAPPINGS", "STATE");
+		printf("\n%-8s %-16s %-7s %-8s %11s %9s  %s\n", "PID", "COMMAND", "SOURCE",
+		       "LOCATION", "PINNED", "MAPPINGS", "STATE");
 	*first = false;
 
 	for (size_t i = 0; i + 1 < sizeof(name) && holder->command[i]; i++)
@@ -30,9 +42,9 @@ static int show_row(const struct peerdma_holder *holder, void *arg)
 			isprint((unsigned char)holder->command[i]) ? holder->command[i] : (char)'?';
 	if (holder->pid)
 		snprintf(pid, sizeof(pid), "%u", holder->pid);
-	printf("%-8s %-16s %-7s %11s %9" PRIu64 "  %s\n", pid, name,
-	       peerdma_source_name(holder->source), human_size((double)holder->pinned_bytes, size),
-	       holder->mappings, state_of(holder));
+	printf("%-8s %-16s %-7s %-8s %11s %9" PRIu64 "  %s\n", pid, name,
+	       peerdma_source_name(holder->source), location_of(holder),
+	       human_size((double)holder->pinned_bytes, size), holder->mappings, state_of(holder));
 	return 0;
 }
 
@@ -62,6 +74,7 @@ static int show_holder_json(const struct peerdma_holder *holder, void *arg)
 	json_count(json, "pid", holder->pid);
 	json_text(json, "command", holder->command);
 	json_text(json, "source", peerdma_source_name(holder->source));
+	json_text(json, "location", location_of(holder));
 	json_count(json, "size", holder->length);
 	json_count(json, "pinned", holder->pinned_bytes);
 	json_count(json, "mapping_count", holder->mappings);

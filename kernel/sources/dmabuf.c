@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Memory that another driver exports: CUDA, udmabuf, the heaps, other GPUs. */
 #include <linux/dma-buf.h>
+#include <linux/dma-direct.h>
 #include <linux/dma-resv.h>
 #include <linux/iommu.h>
 #include <linux/module.h>
@@ -18,6 +19,7 @@ struct dmabuf_mapping {
 	struct pd_buffer *buf;
 	struct dma_buf_attachment *attach;
 	struct sg_table *sgt;
+	enum dma_data_direction dir;
 	bool pinned;		/* under the reservation lock */
 };
 
@@ -92,22 +94,74 @@ static int wait_for_fences(struct dma_resv *resv, bool write)
 	return left ? 0 : -ETIMEDOUT;
 }
 
-static int pin_and_map(struct peerdma_mapping *map, struct dmabuf_mapping *dm)
+/*
+ * A dynamic importer maps under the reservation lock, which JetPack 5's kernel takes again inside
+ * the call. So on kernels of that age we are dynamic only for an exporter that is.
+ */
+static bool import_dynamically(struct dma_buf *dmabuf)
+{
+#if defined(HAVE_DMA_BUF_UNLOCKED)
+	/* Every importer maps under the lock, and only a dynamic one can ask for peer-to-peer. */
+	return true;
+#elif defined(HAVE_DMA_BUF_MAP_LOCKS)
+	return false;
+#else
+	return dmabuf->ops->pin;
+#endif
+}
+
+static int map_attachment(struct dmabuf_mapping *dm, enum dma_data_direction dir)
+{
+	struct sg_table *sgt = dma_buf_map_attachment(dm->attach, dir);
+
+	if (IS_ERR(sgt))
+		return PTR_ERR(sgt);
+	dm->sgt = sgt;
+	dm->dir = dir;
+	return 0;
+}
+
+static void unmap_attachment(struct dmabuf_mapping *dm)
+{
+	if (dm->sgt)
+		dma_buf_unmap_attachment(dm->attach, dm->sgt, dm->dir);
+}
+
+static int map_dynamic(struct peerdma_mapping *map, struct dmabuf_mapping *dm)
 {
 	struct dma_resv *resv = dm->attach->dmabuf->resv;
-	struct sg_table *sgt;
 	int err;
 
 	dma_resv_lock(resv, NULL);
 	err = dma_buf_pin(dm->attach);
-	if (!err) {
-		dm->pinned = true;
-		sgt = dma_buf_map_attachment(dm->attach, map->dir);
-		err = PTR_ERR_OR_ZERO(sgt);
-		dm->sgt = err ? NULL : sgt;
-	}
+	dm->pinned = !err;
+	if (!err)
+		err = map_attachment(dm, map->dir);
 	dma_resv_unlock(resv);
-	return err ?: wait_for_fences(resv, map->flags & PEERDMA_MAP_DEVICE_WRITES);
+	return err;
+}
+
+/* JetPack 5 gives all of a device's attachments the first one's table, so that must serve all. */
+static int map_static(struct dmabuf_mapping *dm)
+{
+	bool writable = dm->attach->dmabuf->file->f_mode & FMODE_WRITE;
+
+	return map_attachment(dm, writable ? DMA_BIDIRECTIONAL : DMA_TO_DEVICE);
+}
+
+/* An exporter may move its memory to RAM when it is pinned, and tells nobody. */
+static void note_location(struct pd_buffer *buf, bool in_ram)
+{
+	u32 properties;
+
+	mutex_lock(&buf->lock);
+	properties = buf->properties & ~PEERDMA_IS_IN_DEVICE_MEMORY;
+	if (in_ram || properties & PEERDMA_IS_IN_SYSTEM_MEMORY)
+		properties |= PEERDMA_IS_IN_SYSTEM_MEMORY;
+	else
+		properties |= PEERDMA_IS_IN_DEVICE_MEMORY;
+	WRITE_ONCE(buf->properties, properties);
+	mutex_unlock(&buf->lock);
 }
 
 static int add_segments(struct peerdma_mapping *map, struct sg_table *sgt, struct pd_why *why)
@@ -115,25 +169,42 @@ static int add_segments(struct peerdma_mapping *map, struct sg_table *sgt, struc
 	struct iommu_domain *domain = map->dev->domain;
 	s64 offset = -(s64)map->buf->address;
 	struct scatterlist *sg;
+	bool in_ram = false;
 	int i, err;
 
 	for_each_sgtable_dma_sg(sgt, sg, i) {
+		dma_addr_t address = sg_dma_address(sg);
+		phys_addr_t phys;
+
+		/* Jetson's exporter counts the entries that the IOMMU has merged away. */
+		if (!sg_dma_len(sg))
+			break;
+		phys = domain ? iommu_iova_to_phys(domain, address) :
+				dma_to_phys(&map->dev->pdev->dev, address);
 		/* Writes to such an address would be dropped by the IOMMU, without a word. */
-		if (domain && !iommu_iova_to_phys(domain, sg_dma_address(sg))) {
+		if (domain && !phys) {
 			why->code = PEERDMA_WHY_UNTRANSLATED;
 			return -EOPNOTSUPP;
 		}
-		err = pd_mapping_add(map, offset, sg_dma_address(sg), sg_dma_len(sg), why);
+		err = pd_mapping_add(map, offset, address, sg_dma_len(sg), why);
 		if (err)
 			return err;
+		/* Only the segments that the mapping overlaps count. */
+		if (map->nr_extents && offset < (s64)(map->offset + map->length))
+			in_ram = in_ram || page_is_ram(PHYS_PFN(phys));
 		offset += sg_dma_len(sg);
 	}
+	if (map->nr_extents)
+		note_location(map->buf, in_ram);
 	return 0;
 }
 
 static int dmabuf_map(struct peerdma_mapping *map, struct pd_why *why)
 {
 	struct dmabuf_mapping *dm = kzalloc(sizeof(*dm), GFP_KERNEL_ACCOUNT);
+	struct dma_buf *dmabuf = to_dmabuf(map->buf);
+	struct device *dev = &map->dev->pdev->dev;
+	bool dynamic = import_dynamically(dmabuf);
 	int err;
 
 	if (!dm)
@@ -141,14 +212,16 @@ static int dmabuf_map(struct peerdma_mapping *map, struct pd_why *why)
 
 	pd_might_call_provider();
 	dm->buf = map->buf;
-	dm->attach = dma_buf_dynamic_attach(to_dmabuf(map->buf), &map->dev->pdev->dev,
-					    &dmabuf_attach_ops, dm);
+	dm->attach = dynamic ? dma_buf_dynamic_attach(dmabuf, dev, &dmabuf_attach_ops, dm) :
+			       dma_buf_attach(dmabuf, dev);
 	err = PTR_ERR_OR_ZERO(dm->attach);
 	if (err) {
 		kfree(dm);
 	} else {
 		map->private = dm;
-		err = pin_and_map(map, dm) ?: add_segments(map, dm->sgt, why);
+		err = (dynamic ? map_dynamic(map, dm) : map_static(dm)) ?:
+		      wait_for_fences(dmabuf->resv, map->flags & PEERDMA_MAP_DEVICE_WRITES) ?:
+		      add_segments(map, dm->sgt, why);
 	}
 
 	/* Keep the exporter's errors from posing as ours, or from being the kernel's own. */
@@ -166,13 +239,15 @@ static void dmabuf_detach(struct peerdma_mapping *map)
 		return;
 
 	pd_might_call_provider();
-	dma_resv_lock(dmabuf->resv, NULL);
-	if (dm->sgt)
-		dma_buf_unmap_attachment(dm->attach, dm->sgt, map->dir);
-	if (dm->pinned)
+	if (dm->pinned) {
+		dma_resv_lock(dmabuf->resv, NULL);
+		unmap_attachment(dm);
 		dma_buf_unpin(dm->attach);
-	dm->pinned = false;
-	dma_resv_unlock(dmabuf->resv);
+		dm->pinned = false;
+		dma_resv_unlock(dmabuf->resv);
+	} else {
+		unmap_attachment(dm);
+	}
 
 	dma_buf_detach(dmabuf, dm->attach);
 	kfree(dm);
