@@ -6,10 +6,9 @@
  * time. This maps each contiguous run at once.
  */
 #include <linux/dma-mapping.h>
-#include <linux/io.h>
 #include <linux/sizes.h>
 
-#include "core.h"
+#include "bar.h"
 
 struct bar_piece {
 	dma_addr_t address;
@@ -20,7 +19,7 @@ struct bar_mapping {
 	struct bar_piece *pieces;
 	unsigned int count;
 	unsigned int max;
-	void __iomem *flush;
+	struct pd_io *flush;
 };
 
 /* The last run that starts at or before @offset, or the first. */
@@ -84,6 +83,10 @@ int pd_bar_map(struct peerdma_mapping *map, struct pd_why *why)
 		u64 length = min(end, run->offset + run->length) - at;
 		int err;
 
+		if (!pd_host_routes_to(map->dev->pdev, run)) {
+			why->code = PEERDMA_WHY_HOST_BRIDGE;
+			return -EOPNOTSUPP;
+		}
 		phys = run->phys + (at - run->offset);
 		err = map_piece(map, phys, &length, why) ?:
 		      pd_mapping_add(map, at - buf->lead, bar->pieces[bar->count - 1].address,
@@ -95,7 +98,7 @@ int pd_bar_map(struct peerdma_mapping *map, struct pd_why *why)
 
 	/* Made now, because quiesce has no way to fail. */
 	if (map->flags & PEERDMA_MAP_DEVICE_WRITES) {
-		bar->flush = ioremap_wc(phys, PAGE_SIZE);
+		bar->flush = pd_io_get(phys, PAGE_SIZE);
 		if (!bar->flush)
 			return -ENOMEM;
 	}
@@ -110,11 +113,10 @@ void pd_bar_unmap(struct peerdma_mapping *map)
 	if (!bar)
 		return;
 
-	/* Peer writes take their own route. A read of the GPU cannot pass those still on it. */
+	/* Peer writes take their own route, which the flush of the device does not cover. */
 	if (bar->flush) {
-		mb();	/* a write-combined read could otherwise overtake that of the device */
-		readl(bar->flush);
-		iounmap(bar->flush);
+		pd_io_flush(bar->flush);
+		pd_io_put(bar->flush);
 	}
 	for (i = 0; i < bar->count; i++)
 		dma_unmap_resource(&map->dev->pdev->dev, bar->pieces[i].address,

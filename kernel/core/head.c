@@ -2,6 +2,7 @@
 /* The CPU's way to the first bytes of each slot, for peerdma_stream_complete_head(). */
 #include <linux/io.h>
 
+#include "bar.h"
 #include "stream.h"
 
 static bool map_bar_heads(struct peerdma_stream *stream)
@@ -20,7 +21,7 @@ static bool map_bar_heads(struct peerdma_stream *stream)
 	for (slot = 0; slot < stream->params.slots; slot++, at += stream->params.stride) {
 		const struct pd_run *run = pd_run_at(buf->runs, buf->nr_runs, at);
 
-		stream->heads[slot] = ioremap_wc(run->phys + (at - run->offset), PEERDMA_MAX_HEAD);
+		stream->heads[slot] = pd_ioremap(run->phys + (at - run->offset), PEERDMA_MAX_HEAD);
 		if (!stream->heads[slot])
 			return false;
 	}

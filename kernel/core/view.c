@@ -11,7 +11,7 @@
 #include <linux/nospec.h>
 #include <linux/sizes.h>
 
-#include "core.h"
+#include "bar.h"
 
 #define WINDOW_SHIFT 40
 #define QUIET_OFFSET BIT_ULL(WINDOW_SHIFT - 1)
@@ -36,7 +36,7 @@ struct pd_view {
 	u64 length;
 	struct pd_run *runs;		/* what lies between them cannot be mapped */
 	unsigned int nr_runs;
-	void __iomem **io;		/* for each run: x86 takes the memory type from here */
+	struct pd_io **io;		/* for each run: x86 takes the memory type from here */
 
 	struct mutex lock;		/* what follows, and putting pages in */
 	bool revoked;
@@ -90,19 +90,20 @@ void pd_view_revoke(struct pd_view *view)
 	hide_locked(view);
 	mutex_unlock(&view->lock);
 
-	if (flush) {
-		/* The TLB flush drained the write-combining buffers. A read cannot pass them. */
-		mb();
-		readl(view->io[0]);
-	}
+	/* The TLB flush drained the write-combining buffers. */
+	if (flush)
+		pd_io_flush(view->io[0]);
 	for (i = 0; view->io && i < view->nr_runs && view->io[i]; i++)
-		iounmap(view->io[i]);
+		pd_io_put(view->io[i]);
 	kvfree(view->io);
 	kref_put(&view->ref, view_free);
 }
 
 static pgprot_t view_prot(struct pd_view *view, pgprot_t prot)
 {
+	/* Where memory is encrypted, only RAM is. */
+	if (view->kind != VIEW_CACHED || !page_is_ram(PHYS_PFN(view->runs[0].phys)))
+		prot = pgprot_decrypted(prot);
 	if (view->kind == VIEW_REGISTERS)
 		return pgprot_noncached(prot);
 	return view->kind == VIEW_WRITE_COMBINED ? pgprot_writecombine(prot) : prot;
@@ -136,22 +137,32 @@ static int fill_table(pte_t *pte, unsigned long address, void *data)
 	return 0;
 }
 
-/* vmf_insert_pfn() looks up each page's memory type, at many times the cost. We have reserved it. */
-static bool fill_write_combined(struct vm_area_struct *vma, unsigned long address,
-				unsigned long end, unsigned long pfn)
+/* A range that somebody has mapped as another type is granted as that type, with no error. */
+static bool was_granted(const struct pd_io *io, pgprot_t prot)
 {
-	pgprot_t prot = pgprot_writecombine(vm_get_page_prot(vma->vm_flags));
+	unsigned int level;
+	pte_t *pte = lookup_address((unsigned long __force)io->base, &level);
+
+	return pte && !((pte_val(ptep_get(pte)) ^ pgprot_val(prot)) & (_PAGE_PWT | _PAGE_PCD));
+}
+
+/* vmf_insert_pfn() looks up each page's memory type, at many times the cost. @io has reserved it. */
+static bool fill_write_combined(struct vm_area_struct *vma, const struct pd_io *io,
+				unsigned long address, unsigned long end, unsigned long pfn)
+{
+	pgprot_t prot = view_prot(vma->vm_private_data, vm_get_page_prot(vma->vm_flags));
 	struct fill fill = {
 		.mm = vma->vm_mm,
 		.end = pmd_addr_end(address, end),
 		.entry = pte_val(pte_mkspecial(pfn_pte(pfn, prot))),
 	};
 
-	return !apply_to_page_range(fill.mm, address, PAGE_SIZE, fill_table, &fill);
+	return was_granted(io, prot) &&
+	       !apply_to_page_range(fill.mm, address, PAGE_SIZE, fill_table, &fill);
 }
 #else
-static bool fill_write_combined(struct vm_area_struct *vma, unsigned long address,
-				unsigned long end, unsigned long pfn)
+static bool fill_write_combined(struct vm_area_struct *vma, const struct pd_io *io,
+				unsigned long address, unsigned long end, unsigned long pfn)
 {
 	return false;
 }
@@ -173,7 +184,8 @@ static vm_fault_t insert_pages(struct pd_view *view, struct vm_fault *vmf, u64 o
 	end = address + min3(run->length - offset, (u64)(vma->vm_end - address), (u64)FAULT_AROUND);
 	view->populated = true;
 
-	if (view->kind == VIEW_WRITE_COMBINED && fill_write_combined(vma, address, end, pfn))
+	if (view->kind == VIEW_WRITE_COMBINED &&
+	    fill_write_combined(vma, view->io[run - view->runs], address, end, pfn))
 		return VM_FAULT_NOPAGE;
 
 	ret = vmf_insert_pfn(vma, address, pfn);
@@ -334,7 +346,7 @@ static int reserve_write_combining(struct pd_view *view)
 		return -ENOMEM;
 
 	for (i = 0; i < view->nr_runs; i++) {
-		view->io[i] = ioremap_wc(view->runs[i].phys, view->runs[i].length);
+		view->io[i] = pd_io_get(view->runs[i].phys, view->runs[i].length);
 		if (!view->io[i])
 			return -ENOMEM;
 	}
@@ -402,8 +414,8 @@ static int view_buffer(struct pd_buffer *buf, struct peerdma_ioc_view *cmd)
 
 	if (cmd->bar)
 		return -EINVAL;
-	/* Memory outside a BAR can be mapped only if it is known to be ordinary RAM. */
-	if (!buf->nr_runs || (!buf->in_bar && !page_is_ram(PHYS_PFN(buf->runs[0].phys))))
+	/* The only other type is arm64's Device memory, on which an ordinary memcpy() faults. */
+	if (!buf->cacheable && !(buf->properties & PEERDMA_IS_WRITE_COMBINED))
 		return -EOPNOTSUPP;
 
 	mutex_lock(&buf->lock);

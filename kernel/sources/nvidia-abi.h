@@ -15,7 +15,9 @@ struct pci_dev;
 #define NV_PAGE_SIZE_INDEX 1		/* how the tables spell 64 KiB */
 #define NV_MAJOR(version) ((version) >> 16)
 #define NV_TABLE_MAJOR_FIRST 1
-#define NV_TABLE_MAJOR_LAST 2		/* only adds a field at the end */
+#define NV_TABLE_MAJOR_LAST 2
+#define NV_TABLE_FIRST_WITH_FLAGS 0x00010003
+#define NV_TABLE_CPU_CACHEABLE 1
 #define NV_MAPPING_MAJOR 2
 
 struct nvidia_p2p_page {
@@ -29,6 +31,7 @@ struct nvidia_p2p_page_table {
 	struct nvidia_p2p_page **pages;
 	u32 entries;
 	u8 *gpu_uuid;
+	u32 flags;
 };
 
 struct nvidia_p2p_dma_mapping {

@@ -13,12 +13,13 @@
  *   puts share a lock, and a put tests inside it whether the callback has come.
  * - A put from outside the owning process returns 0 and does nothing. The buffer is parked, holding
  *   both modules, until the callback comes or the owner calls again.
+ * - A put can fail, and the pin then stays. That too parks the buffer.
  * - Nothing says when a callback has returned. A put that matches no pin waits for that.
  * - Its DMA mapping calls race with the callback. They are used on held pins alone.
  */
 #include <linux/module.h>
 
-#include "core.h"
+#include "bar.h"
 #include "nvidia-abi.h"
 
 /* Part of a buffer that lies in one allocation of the provider. */
@@ -30,7 +31,9 @@ struct nv_chunk {
 	struct nvidia_p2p_page_table *held;
 	struct nvidia_p2p_page_table *watched;
 	struct completion copied;
+	bool cacheable;
 	bool called_back;		/* under park_lock */
+	bool callback_seen;		/* by the last put */
 };
 
 struct nv_buffer {
@@ -38,7 +41,8 @@ struct nv_buffer {
 	struct list_head chunks;
 	unsigned int max_runs;
 	bool bound;
-	struct list_head park_node;	/* under park_lock */
+	struct rb_node park_node;	/* under park_lock */
+	struct pid *parked_for;		/* who can put it, or NULL for anyone */
 	atomic_t unparked;		/* by a callback; whoever clears this unpins */
 	struct work_struct work;
 };
@@ -67,7 +71,7 @@ static struct {
 } provider;
 
 static DEFINE_SPINLOCK(park_lock);
-static LIST_HEAD(parked);
+static struct rb_root parked = RB_ROOT;	/* by parked_for, then by serial number */
 
 static struct nv_buffer *to_nv(struct pd_buffer *buf)
 {
@@ -134,6 +138,12 @@ static int translate(int err)
 	}
 }
 
+static void unpark_locked(struct nv_buffer *nv)
+{
+	rb_erase(&nv->park_node, &parked);
+	RB_CLEAR_NODE(&nv->park_node);
+}
+
 static void free_callback(void *data)
 {
 	struct nv_chunk *chunk = data;
@@ -147,8 +157,8 @@ static void free_callback(void *data)
 
 	spin_lock(&park_lock);
 	chunk->called_back = true;
-	if (!list_empty(&nv->park_node)) {
-		list_del_init(&nv->park_node);
+	if (!RB_EMPTY_NODE(&nv->park_node)) {
+		unpark_locked(nv);
 		atomic_set(&nv->unparked, 1);
 		pd_object_get(&nv->buf.obj);
 		if (!queue_work(pd_wq, &nv->work))
@@ -173,6 +183,11 @@ static int copy_table(struct nv_chunk *chunk, const struct nvidia_p2p_page_table
 		why->code = PEERDMA_WHY_PROVIDER_VERSION;
 		return -EOPNOTSUPP;
 	}
+
+	/* Coherent memory need not be RAM, and in a guest it lies in a BAR even if it is. */
+	chunk->cacheable = (table->version >= NV_TABLE_FIRST_WITH_FLAGS &&
+			    table->flags & NV_TABLE_CPU_CACHEABLE) ||
+			   page_is_ram(PHYS_PFN(table->pages[0]->physical_address));
 
 	for (i = 0; i < table->entries; i++, offset += NV_PAGE_SIZE) {
 		phys_addr_t phys = table->pages[i]->physical_address;
@@ -263,41 +278,47 @@ static int pin_chunks(struct nv_buffer *nv, bool hold, struct pd_why *why)
 	return err;
 }
 
-/* Returns false if the pin is still there, because only its owner could have put it. */
-static bool put_chunk(struct nv_chunk *chunk)
+/* Clears chunk->watched, unless the put failed or only the owner could have made it. */
+static void put_watched(struct nv_chunk *chunk)
 {
 	static struct nvidia_p2p_page_table no_table;
-	bool called_back;
 
-	if (chunk->watched) {
-		spin_lock(&park_lock);
-		called_back = chunk->called_back;
-		spin_unlock(&park_lock);
+	spin_lock(&park_lock);
+	chunk->callback_seen = chunk->called_back;
+	spin_unlock(&park_lock);
 
-		if (!called_back && task_tgid(current) != chunk->nv->buf.owner)
-			return false;
-		/* Either way, no callback for this chunk is running or will run after this. */
-		provider.put_pages(0, 0, chunk->address, called_back ? &no_table : chunk->watched);
-	}
-	return true;
+	if (!chunk->callback_seen && task_tgid(current) != chunk->nv->buf.owner)
+		return;
+	/* After either kind of put, no callback for this chunk is running or will run. */
+	if (!provider.put_pages(0, 0, chunk->address,
+				chunk->callback_seen ? &no_table : chunk->watched))
+		chunk->watched = NULL;
 }
 
-static void put_chunks(struct nv_buffer *nv)
+/* After any other error the provider has dropped a part of the pin, and must not do so twice. */
+static void put_held(struct nv_chunk *chunk)
+{
+	if (provider.put_pages_persistent(chunk->address, chunk->held, 0) != -ENOMEM)
+		WRITE_ONCE(chunk->held, NULL);
+}
+
+/* Returns false if a pin is still there. */
+static bool put_chunks(struct nv_buffer *nv)
 {
 	struct nv_chunk *chunk, *next;
 
 	lockdep_assert_held(&provider_lock);
 	list_for_each_entry_safe(chunk, next, &nv->chunks, node) {
-		bool gone = put_chunk(chunk);
-
+		if (chunk->watched)
+			put_watched(chunk);
 		if (chunk->held)
-			provider.put_pages_persistent(chunk->address, chunk->held, 0);
-		WRITE_ONCE(chunk->held, NULL);
-		if (gone) {
+			put_held(chunk);
+		if (!chunk->watched && !chunk->held) {
 			list_del(&chunk->node);
 			kfree(chunk);
 		}
 	}
+	return list_empty(&nv->chunks);
 }
 
 static bool is_in_bar(struct pci_dev *pdev, const struct pd_run *run)
@@ -305,9 +326,7 @@ static bool is_in_bar(struct pci_dev *pdev, const struct pd_run *run)
 	int bar;
 
 	for (bar = 0; bar < PCI_STD_NUM_BARS; bar++)
-		if (pci_resource_flags(pdev, bar) & IORESOURCE_MEM &&
-		    run->phys >= pci_resource_start(pdev, bar) &&
-		    run->phys + run->length - 1 <= pci_resource_end(pdev, bar))
+		if (pd_run_is_in(run, &pdev->resource[bar]))
 			return true;
 	return false;
 }
@@ -334,6 +353,20 @@ static bool runs_are_in_bars(struct pd_buffer *buf)
 	return true;
 }
 
+/* A VMM range can mix the two kinds of memory. It is then neither, and has no view. */
+static void classify(struct nv_buffer *nv)
+{
+	struct nv_chunk *chunk;
+	bool any = false, all = true;
+
+	list_for_each_entry(chunk, &nv->chunks, node) {
+		any |= chunk->cacheable;
+		all &= chunk->cacheable;
+	}
+	nv->buf.cacheable = all;
+	nv->buf.in_bar = !any && runs_are_in_bars(&nv->buf);
+}
+
 static int pin_locked(struct nv_buffer *nv, struct pd_why *why)
 {
 	struct pd_buffer *buf = &nv->buf;
@@ -348,41 +381,68 @@ static int pin_locked(struct nv_buffer *nv, struct pd_why *why)
 	__module_get(THIS_MODULE);
 
 	err = pin_chunks(nv, hold, why);
-	buf->in_bar = !err && runs_are_in_bars(buf);
-	if (!err && !buf->in_bar && !hold) {
-		/* A coherent GPU. Only the provider can map this memory. */
-		put_chunks(nv);
-		hold = true;
-		err = pin_chunks(nv, hold, why);
-	}
 	if (err)
 		return err;
+	classify(nv);
+	if (!buf->in_bar && !hold) {
+		/* A coherent GPU. Only the provider can map this memory. */
+		hold = true;
+		err = put_chunks(nv) ? pin_chunks(nv, hold, why) : -EREMOTEIO;
+		if (err)
+			return err;
+	}
 
 	buf->properties |= (hold ? PEERDMA_IS_PERSISTENT : 0) |
-			   (buf->flags & PEERDMA_BUFFER_PERSISTENT ? 0 : PEERDMA_IS_REVOCABLE) |
-			   (buf->in_bar ? PEERDMA_IS_WRITE_COMBINED : 0);
+			   (buf->flags & PEERDMA_BUFFER_PERSISTENT ? 0 : PEERDMA_IS_REVOCABLE);
+	if (buf->in_bar && pd_host_can_write_combine())
+		buf->properties |= PEERDMA_IS_WRITE_COMBINED;
 	buf->pinned_bytes = round_up(buf->lead + buf->length, NV_PAGE_SIZE);
 	return 0;
+}
+
+static bool sorts_after(const struct nv_buffer *nv, const struct pid *pid, u64 serial)
+{
+	return nv->parked_for == pid ? nv->buf.serial > serial : nv->parked_for > pid;
+}
+
+static void park_locked(struct nv_buffer *nv, struct pid *pid)
+{
+	struct rb_node **link = &parked.rb_node, *parent = NULL;
+
+	while (*link) {
+		parent = *link;
+		if (sorts_after(rb_entry(parent, struct nv_buffer, park_node), pid, nv->buf.serial))
+			link = &parent->rb_left;
+		else
+			link = &parent->rb_right;
+	}
+	nv->parked_for = pid;
+	rb_link_node(&nv->park_node, parent, link);
+	rb_insert_color(&nv->park_node, &parked);
+	WRITE_ONCE(nv->buf.parked, true);
 }
 
 /* Returns false, and does not park, if a callback has come for a chunk since it was tried. */
 static bool park(struct nv_buffer *nv)
 {
 	struct nv_chunk *chunk;
+	struct pid *pid = NULL;
 	bool ok = true;
 
 	spin_lock(&park_lock);
-	list_for_each_entry(chunk, &nv->chunks, node)
+	list_for_each_entry(chunk, &nv->chunks, node) {
+		if (!chunk->watched || chunk->callback_seen)
+			continue;
 		ok &= !chunk->called_back;
-	if (ok) {
-		WRITE_ONCE(nv->buf.parked, true);
-		list_add_tail(&nv->park_node, &parked);
+		pid = nv->buf.owner;
 	}
+	if (ok)
+		park_locked(nv, pid);
 	spin_unlock(&park_lock);
 	return ok;
 }
 
-/* Whoever takes a buffer off the parked list calls this again. */
+/* Whoever takes a buffer out of the parked tree calls this again. */
 static void nv_unpin(struct pd_buffer *buf)
 {
 	struct nv_buffer *nv = to_nv(buf);
@@ -390,7 +450,7 @@ static void nv_unpin(struct pd_buffer *buf)
 
 	pd_might_call_provider();
 	mutex_lock(&provider_lock);
-	for (put_chunks(nv); !list_empty(&nv->chunks); put_chunks(nv)) {
+	while (!put_chunks(nv)) {
 		if (park(nv)) {
 			mutex_unlock(&provider_lock);
 			return;
@@ -415,7 +475,7 @@ static void unpark_work(struct work_struct *work)
 	pd_object_put(&nv->buf.obj);
 }
 
-/* A buffer on its way to the worker is on no list, so pd_nvidia_reap() would miss it. */
+/* A buffer on its way to the worker is not parked, so pd_nvidia_reap() would miss it. */
 static void nv_settle(struct pd_buffer *buf)
 {
 	struct nv_buffer *nv = to_nv(buf);
@@ -427,25 +487,45 @@ static void nv_settle(struct pd_buffer *buf)
 		nv_unpin(buf);
 }
 
-/* Put the pins that were parked for want of the current process. */
-void pd_nvidia_reap(void)
+/* Take the first buffer that is parked for @pid and has a higher serial number than @serial. */
+static struct nv_buffer *unpark_next(const struct pid *pid, u64 serial)
 {
-	struct nv_buffer *nv, *next;
-	LIST_HEAD(mine);
+	struct nv_buffer *next = NULL;
+	struct rb_node *node;
 
 	spin_lock(&park_lock);
-	list_for_each_entry_safe(nv, next, &parked, park_node)
-		if (nv->buf.owner == task_tgid(current))
-			list_move_tail(&nv->park_node, &mine);
+	for (node = parked.rb_node; node;) {
+		struct nv_buffer *nv = rb_entry(node, struct nv_buffer, park_node);
 
-	/* A callback can still take a buffer off this list, so it too is under the lock. */
-	while ((nv = list_first_entry_or_null(&mine, struct nv_buffer, park_node))) {
-		list_del_init(&nv->park_node);
-		spin_unlock(&park_lock);
-		nv_unpin(&nv->buf);
-		spin_lock(&park_lock);
+		if (sorts_after(nv, pid, serial))
+			next = nv;
+		node = nv == next ? node->rb_left : node->rb_right;
 	}
+	if (next && next->parked_for == pid)
+		unpark_locked(next);
+	else
+		next = NULL;
 	spin_unlock(&park_lock);
+	return next;
+}
+
+/* Each buffer is tried once, even if it is parked again. */
+static void reap(const struct pid *pid)
+{
+	struct nv_buffer *nv;
+	u64 serial = 0;
+
+	while ((nv = unpark_next(pid, serial))) {
+		serial = nv->buf.serial;
+		nv_unpin(&nv->buf);
+	}
+}
+
+/* Put the parked pins that the current process can put. */
+void pd_nvidia_reap(void)
+{
+	reap(task_tgid(current));
+	reap(NULL);
 }
 
 static int nv_pin(struct pd_buffer *buf, void *arg, struct pd_why *why)
@@ -454,7 +534,7 @@ static int nv_pin(struct pd_buffer *buf, void *arg, struct pd_why *why)
 	int err;
 
 	INIT_LIST_HEAD(&nv->chunks);
-	INIT_LIST_HEAD(&nv->park_node);
+	RB_CLEAR_NODE(&nv->park_node);
 	INIT_WORK(&nv->work, unpark_work);
 	buf->lead = buf->address % NV_PAGE_SIZE;
 

@@ -54,6 +54,97 @@ CASE(a_coherent_gpu_is_mapped_by_its_driver)
 	CHECK(lab_gpu_count(LAB_GPU_DMA_MAP_CALLS) > before);
 }
 
+/* The driver maps it for the card, and the CPU's view of it is not write-combined. */
+static void try_coherent(const char *online, const char *in_bar)
+{
+	struct rig rig = rig_open("xdma1");
+	struct peerdma_buffer *buf;
+	long long before;
+	char *memory, *view;
+
+	set("coherent", "1");
+	set("coherent_online", online);
+	set("coherent_bar", in_bar);
+	before = lab_gpu_count(LAB_GPU_DMA_MAP_CALLS);
+	memory = gpu_alloc(2 * MIB) + GPU_PAGE;
+	buf = register_buffer(rig, memory, MIB, 0);
+	round_trip(rig, buf, 0, MIB, memory);
+	CHECK(lab_gpu_count(LAB_GPU_DMA_MAP_CALLS) > before);
+	EQ(buffer_info(buf).properties & PEERDMA_IS_WRITE_COMBINED, 0);
+	OK(peerdma_buffer_cpu_map(buf, (void **)&view));
+	EQ(peerdma_pattern_check(view, MIB, NULL), MIB);
+}
+
+CASE(coherent_ram_in_a_bar_is_known_without_a_flag)
+{
+	set("table_version", "1");
+	try_coherent("1", "1");
+}
+
+CASE(coherent_memory_in_a_bar_is_known_by_its_flag)
+{
+	try_coherent("0", "1");
+}
+
+CASE(page_tables_of_version_1_3_have_the_flag)
+{
+	set("table_version", "1");
+	set("table_minor", "3");
+	try_coherent("0", "0");
+}
+
+static void release_while_puts_fail(struct peerdma_buffer *buf)
+{
+	set("put_fails", "1");
+	OK(peerdma_buffer_release(buf));
+	EQ(system_status().parked, 1);
+	set("put_fails", "0");
+}
+
+CASE(a_pin_whose_put_fails_is_parked_until_the_free)
+{
+	char *memory = gpu_alloc(2 * MIB);
+
+	release_while_puts_fail(
+		register_buffer(rig_open(NULL), memory, MIB, PEERDMA_BUFFER_UNCACHED));
+	EQ(lab_gpu_count(LAB_GPU_PINS), 1);
+	gpu_free(memory);
+	EQ(system_status().buffers, 0);
+}
+
+CASE(a_put_that_failed_is_tried_again_at_the_next_call)
+{
+	static const unsigned flags[] = { 0, PEERDMA_BUFFER_PERSISTENT, PEERDMA_BUFFER_RETAIN };
+	struct rig rig = rig_open(NULL);
+	char *memory = gpu_alloc(2 * MIB);
+
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
+		release_while_puts_fail(
+			register_buffer(rig, memory, MIB, flags[i] | PEERDMA_BUFFER_UNCACHED));
+		rig_close(rig_open(NULL));
+		EQ(lab_gpu_count(LAB_GPU_BAR1_BYTES), 0);
+		EQ(system_status().buffers, 0);
+	}
+}
+
+CASE(any_process_puts_a_persistent_pin_that_its_owner_could_not)
+{
+	pid_t child;
+
+	need_discrete_gpu();
+	child = fork();
+	if (!child) {
+		register_buffer(rig_open(NULL), gpu_alloc(2 * MIB), MIB, PEERDMA_BUFFER_PERSISTENT);
+		set("put_fails", "1");
+		_exit(0);
+	}
+	OK(wait_for(child));
+	EVENTUALLY(system_status().parked == 1);
+	set("put_fails", "0");
+	EVENTUALLY(!system_status().buffers);
+	EQ(lab_gpu_count(LAB_GPU_PERSISTENT_PINS), 0);
+}
+
 CASE(dmabuf_serves_where_nvidia_p2p_is_refused)
 {
 	set("p2p", "0");
@@ -382,6 +473,31 @@ CASE(a_tensor_inside_a_larger_dmabuf)
 	OK(peerdma_buffer_import(rig.ctx, export(memory, 2 * MIB), 100100, 400000, 0, &buf));
 	round_trip(rig, buf, 0, 400000, memory + 100100);
 	FAILS(peerdma_buffer_cpu_map(buf, &view), EOPNOTSUPP, "exporter");
+}
+
+static bool status_says(const char *location)
+{
+	return !shell("peerdma status | grep -q '^%d .* dmabuf .* %s '", getpid(), location) &&
+	       !shell("peerdma status --json | grep -q '\"location\": \"%s\"'", location);
+}
+
+CASE(a_mapping_finds_where_a_dmabuf_lies)
+{
+	struct rig rig = rig_open("xdma1");
+	char *memory = gpu_alloc(2 * MIB);
+	struct peerdma_buffer *buf;
+
+	/* The exporter moves nothing for the first dma-buf, and all of it for the second. */
+	OK(peerdma_buffer_import(rig.ctx, export(memory, 2 * MIB), 0, MIB, 0, &buf));
+	CHECK(status_says("unknown"));
+	dma_pattern(rig, buf, 0, MIB, 7, false);
+	CHECK(status_says("device"));
+
+	set("dmabuf_moves", "1");
+	OK(peerdma_buffer_release(buf));
+	OK(peerdma_buffer_import(rig.ctx, export(memory, 2 * MIB), 0, MIB, 0, &buf));
+	dma_pattern(rig, buf, 0, MIB, 7, true);
+	CHECK(status_says("system"));
 }
 
 CASE(the_exporter_s_fence_is_waited_for)

@@ -59,6 +59,13 @@ CASE(a_coherent_gpu_has_a_cached_view)
 	try_with("coherent", "1", true);
 }
 
+CASE(coherent_memory_that_the_driver_manages_has_a_view)
+{
+	need_discrete_gpu();
+	OK(lab_gpu_set("coherent_online", "0"));
+	try_with("coherent", "1", true);
+}
+
 CASE(a_dmabuf_that_cannot_be_mapped_is_copied_by_cuda)
 {
 	try_with("p2p", "0", false);
@@ -92,19 +99,29 @@ static size_t write_combined_bytes(const char *view, size_t size)
 	return total;
 }
 
-CASE(every_page_of_a_view_is_write_combined)
+static size_t write_combined_in_a_view(const char *setting, const char *value)
 {
 	struct rig rig = rig_open(NULL);
 	struct peerdma_buffer *buf;
 	char *view;
 
 	need_discrete_gpu();
-	OK(lab_gpu_set("scatter", "fourth"));
+	OK(lab_gpu_set(setting, value));
 	buf = register_buffer(rig, gpu_alloc(2 * MIB), MIB, 0);
 	CHECK(buffer_info(buf).properties & PEERDMA_IS_WRITE_COMBINED);
 	OK(peerdma_buffer_cpu_map(buf, (void **)&view));
 	memset(view, 1, MIB);
-	EQ(write_combined_bytes(view, MIB), MIB);
+	return write_combined_bytes(view, MIB);
+}
+
+CASE(every_page_of_a_view_is_write_combined)
+{
+	EQ(write_combined_in_a_view("scatter", "fourth"), MIB);
+}
+
+CASE(a_view_takes_the_memory_type_that_the_bar_already_has)
+{
+	EQ(write_combined_in_a_view("bar1_uncached", "1"), 0);
 }
 
 CASE(after_the_free_a_view_is_sigbus_and_copies_are_estale)
