@@ -294,7 +294,7 @@ int peerdma_buffer_import(struct peerdma *ctx, int dmabuf_fd, uint64_t offset, s
  * @out: receives the buffer, which owns the memory
  *
  * The memory belongs to the GPU's primary context, which the CUDA runtime uses too. It starts on a
- * page. A forked child does not get it.
+ * page. A fork does not copy it.
  *
  * Return: as peerdma_buffer_register(), or -ENOMEM, or -ENOENT for an unknown GPU.
  */
