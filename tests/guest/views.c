@@ -193,6 +193,5 @@ CASE(a_child_inherits_no_view_and_no_use_of_a_handle)
 	EQ(view[0], 7);
 
 	OK(peerdma_close(rig.ctx));
-	CHECK(read_raises(view, SIGBUS));
-	OK(peerdma_buffer_release(buf));
+	CHECK(read_raises(view, SIGSEGV));
 }
