@@ -228,6 +228,8 @@ static int attribute_value(int attribute, const struct lab_gpu_info *info)
 	case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
 	case ATTRIBUTE_DMA_BUF_MMAP:
 		return has_dmabuf();
+	case CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED:
+		return is_thor();
 	default:
 		return 0;
 	}

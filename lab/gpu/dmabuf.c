@@ -20,7 +20,6 @@ struct export {
 	u64 offset;		/* of the first byte, in the first page of the first extent */
 	u64 size;
 	bool untranslated;
-	bool moves;
 	bool invalid;		/* under the reservation lock */
 	bool cpu_mapped;	/* under the API lock */
 	struct dma_fence *fence;
@@ -310,7 +309,7 @@ static int export_pin(struct dma_buf_attachment *attachment)
 
 	if (export->invalid)
 		return -ENODEV;
-	ret = export->moves ? move_to_system(export) : 0;
+	ret = READ_ONCE(settings.dmabuf_moves) ? move_to_system(export) : 0;
 	if (!ret)
 		counter_add(LAB_GPU_DMABUF_PINS, 1);
 	return ret;
@@ -423,7 +422,6 @@ static struct export *export_create(struct client *client, u64 va, u64 size)
 	export->offset = va % LAB_GPU_PAGE_SIZE;
 	export->size = size;
 	export->untranslated = settings.dmabuf_untranslated;
-	export->moves = settings.dmabuf_moves;
 	INIT_DELAYED_WORK(&export->fence_work, fence_work_fn);
 	return export;
 }

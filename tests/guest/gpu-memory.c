@@ -475,10 +475,13 @@ CASE(a_tensor_inside_a_larger_dmabuf)
 	FAILS(peerdma_buffer_cpu_map(buf, &view), EOPNOTSUPP, "exporter");
 }
 
-static bool status_says(const char *location)
+static void expect_location(struct peerdma_buffer *buf, unsigned property, const char *word)
 {
-	return !shell("peerdma status | grep -q '^%d .* dmabuf .* %s '", getpid(), location) &&
-	       !shell("peerdma status --json | grep -q '\"location\": \"%s\"'", location);
+	EQ(buffer_info(buf).properties &
+		   (PEERDMA_IS_IN_SYSTEM_MEMORY | PEERDMA_IS_IN_DEVICE_MEMORY),
+	   property);
+	OK(shell("peerdma status | grep -q '^%d .* dmabuf  *%s '", getpid(), word));
+	OK(shell("peerdma status --json | grep -q '\"location\": \"%s\"'", word));
 }
 
 CASE(a_mapping_finds_where_a_dmabuf_lies)
@@ -487,17 +490,15 @@ CASE(a_mapping_finds_where_a_dmabuf_lies)
 	char *memory = gpu_alloc(2 * MIB);
 	struct peerdma_buffer *buf;
 
-	/* The exporter moves nothing for the first dma-buf, and all of it for the second. */
+	set("dmabuf_dynamic", "1");
 	OK(peerdma_buffer_import(rig.ctx, export(memory, 2 * MIB), 0, MIB, 0, &buf));
-	CHECK(status_says("unknown"));
+	expect_location(buf, 0, "unknown");
 	dma_pattern(rig, buf, 0, MIB, 7, false);
-	CHECK(status_says("device"));
+	expect_location(buf, PEERDMA_IS_IN_DEVICE_MEMORY, "device");
 
 	set("dmabuf_moves", "1");
-	OK(peerdma_buffer_release(buf));
-	OK(peerdma_buffer_import(rig.ctx, export(memory, 2 * MIB), 0, MIB, 0, &buf));
 	dma_pattern(rig, buf, 0, MIB, 7, true);
-	CHECK(status_says("system"));
+	expect_location(buf, PEERDMA_IS_IN_SYSTEM_MEMORY, "system");
 }
 
 CASE(the_exporter_s_fence_is_waited_for)

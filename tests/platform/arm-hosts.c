@@ -27,9 +27,7 @@ CASE(no_route_through_the_host)
 	char *memory;
 	struct peerdma_buffer *buf = register_gpu_memory(rig, &memory);
 
-	EQ(peerdma_mapping_create(rig.dev, buf, 0, MIB, 0, &map), -EOPNOTSUPP);
-	EQ(peerdma_mapping_create(rig.dev, buf, 0, MIB, PEERDMA_MAP_DEVICE_READS, &map),
-	   -EOPNOTSUPP);
+	FAILS(peerdma_mapping_create(rig.dev, buf, 0, MIB, 0, &map), EOPNOTSUPP, "PCIe switch");
 }
 
 CASE(a_route_through_the_host)

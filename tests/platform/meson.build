@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 # What particular platforms do: Jetson's dma-bufs, Arm servers, and very many objects.
-foreach name : ['arm-hosts', 'crowds', 'surfaces']
+foreach name : ['arm-hosts', 'crowds', 'surfaces', 'thor']
   guest_tests += executable(
     'test-' + name,
     name + '.c',
@@ -14,6 +14,8 @@ jetpack5 = ['--gpu', 'jetson,jetpack5=1', '--kernel', '5.10']
 boots += [
   ['crowds', 'quick', ['--icount'], ['test-crowds']],
   ['jetpack5', 'quick', two_cards + jetpack5, ['test-surfaces']],
+  ['thor', 'quick', two_cards + ['--gpu', 'jetson,thor=1'], ['test-thor', 'test-surfaces']],
+  ['arm64-thor', 'slow', two_cards + ['--gpu', 'jetson,thor=1', '--arch', 'arm64'], ['test-thor']],
   ['arm64-jetpack5', 'slow', two_cards + jetpack5 + ['--arch', 'arm64'], ['test-surfaces']],
   ['sanitizer-surfaces', 'slow', two_cards + ['--gpu', 'jetson', '--kernel', 'debug'],
    ['test-surfaces']],
