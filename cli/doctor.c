@@ -158,7 +158,7 @@ int run_doctor(const struct command *command, char **argv)
 		{ "[DEVICE]", NULL,
 		  "a name from peerdma list, or a PCI address (default: all cards)", OPTION_TEXT,
 		  &d.device },
-		{ "--gpu", "GPU", "its UUID, PCI address or number (default: the nearest)",
+		{ "--gpu", "GPU", "its UUID, PCI address or CUDA's number (default: the nearest)",
 		  OPTION_TEXT, &d.gpu },
 		{ "--strict", NULL, "exit with 1 after a warning or an unknown too", OPTION_FLAG,
 		  &d.strict },

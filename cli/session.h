@@ -40,8 +40,8 @@ struct session {
 	  &(s).frame_size, .letter = 's' }, \
 	{ "--memory", "gpu|host", "where the frames are (default: gpu)", OPTION_CHOICE, \
 	  &(s).memory }, \
-	{ "--gpu", "GPU", "its UUID, PCI address or number (default: the nearest)", OPTION_TEXT, \
-	  &(s).gpu }, \
+	{ "--gpu", "GPU", "its UUID, PCI address or CUDA's number (default: the nearest)", \
+	  OPTION_TEXT, &(s).gpu }, \
 	{ "--channel", "N", "of the card (default: 0)", OPTION_NUMBER, &(s).channel, 0, 255 }, \
 	{ "--slots", "N", "frames in the ring (default: 8, or fewer or more by their size)", \
 	  OPTION_NUMBER, &(s).slots, 1, PEERDMA_MAX_SLOTS }, \

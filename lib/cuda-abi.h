@@ -15,6 +15,9 @@
 
 #define PD_CUDA_CONSTANTS(X)                                          \
 	X(DEVICE_ATTRIBUTE_INTEGRATED, 18)                            \
+	X(DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)              \
+	X(DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)              \
+	X(DEVICE_ATTRIBUTE_CAN_USE_STREAM_MEM_OPS_V1, 92)             \
 	X(DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, 116)            \
 	X(DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 124)                    \
 	X(DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED, 146)         \
@@ -87,6 +90,7 @@ struct CUuuid_st;
 	X(StreamDestroy, _v2, (pd_cu_stream))                                     \
 	X(StreamSynchronize, , (pd_cu_stream))                                    \
 	X(StreamIsCapturing, , (pd_cu_stream, unsigned *))                        \
+	X(LaunchHostFunc, , (pd_cu_stream, void (*)(void *), void *))             \
 	X(MemcpyDtoHAsync, _v2, (void *, pd_cu_pointer, size_t, pd_cu_stream))    \
 	X(MemcpyHtoDAsync, _v2, (pd_cu_pointer, const void *, size_t, pd_cu_stream))
 

@@ -5,7 +5,12 @@
  * Slots complete in the order in which they were queued, so the CPU knows which slot each frame
  * will use and does the bookkeeping at once. The GPU only waits for the gate, and stores the entry
  * of the queued ring. done_tail thus runs ahead of done_head.
+ *
+ * Without stream memory operations the CPU waits for each frame, and a host function does the
+ * store.
  */
+#include <stdlib.h>
+
 #include "gpu.h"
 #include "stream.h"
 
@@ -22,26 +27,21 @@ enum visibility {
 	LAUNCH_AFTERWARDS,
 };
 
-static int attribute(const struct pd_gpu *gpu, unsigned which)
-{
-	int value = 0;
-
-	return pd_cu.DeviceGetAttribute(&value, which, gpu->device) ? 0 : value;
-}
-
 static enum visibility find_visibility(const struct pd_stream *stream)
 {
 	const struct pd_buffer *buf = stream->map->buf;
 
 	/* Memory that is not pinned is written by CUDA itself. */
 	if (buf->host_pointer || !buf->pin.id || pd_stream_is_playback(stream) ||
-	    attribute(buf->gpu, PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+	    pd_gpu_attribute(buf->gpu, PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
 		    PD_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)
 		return ORDERED;
-	if (attribute(buf->gpu, PD_CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES))
+	if (buf->gpu->memory_operations &&
+	    pd_gpu_attribute(buf->gpu, PD_CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES))
 		return FLUSH_IN_STREAM;
 	if (pd_cu.FlushGPUDirectRDMAWrites &&
-	    attribute(buf->gpu, PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+	    pd_gpu_attribute(buf->gpu,
+			     PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
 		    PD_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST)
 		return FLUSH_BY_HOST;
 	return LAUNCH_AFTERWARDS;
@@ -90,9 +90,6 @@ static int enter(struct pd_stream *stream)
 	if (!buf->gpu_pointer)
 		return pd_fail(-EOPNOTSUPP, "no GPU sees this stream's buffer; name a GPU to "
 					    "peerdma_buffer_alloc(), or register memory from CUDA");
-	if (!pd_cu.StreamWaitValue32 || !pd_cu.StreamWriteValue32)
-		return pd_fail(-EOPNOTSUPP, "this libcuda has no stream memory operations; upgrade "
-					    "it, or use peerdma_stream_acquire()");
 
 	pthread_mutex_lock(&stream->cuda.lock);
 	if (!stream->cuda.control)
@@ -225,6 +222,12 @@ static int acquire_on_cpu(struct pd_stream *stream, int timeout_ms, struct peerd
 	return err;
 }
 
+static bool can_wait_in_stream(const struct pd_stream *stream)
+{
+	return stream->map->buf->gpu->memory_operations &&
+	       (stream->cuda.visibility == ORDERED || stream->cuda.visibility == FLUSH_IN_STREAM);
+}
+
 int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda_stream,
 			 int timeout_ms, struct peerdma_frame **out,
 			 struct peerdma_cuda_ticket *ticket)
@@ -245,7 +248,7 @@ int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda
 	if (err)
 		return err;
 
-	if (stream->cuda.visibility == ORDERED || stream->cuda.visibility == FLUSH_IN_STREAM)
+	if (can_wait_in_stream(stream))
 		err = acquire_ahead(stream, cuda_stream, timeout_ms, out, &ours.number);
 	else
 		err = acquire_on_cpu(stream, timeout_ms, out, &ours.number);
@@ -256,18 +259,49 @@ int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda
 	return err;
 }
 
-static unsigned store(struct pd_stream *stream, pd_cu_stream cuda_stream, const void *word,
+struct later_store {
+	uint32_t *word;
+	uint32_t value;
+};
+
+/* On a thread of CUDA's. The control block is unmapped only after all queued work. */
+static void store_now(void *arg)
+{
+	struct later_store *later = arg;
+
+	peerdma_barrier_to_device();
+	PD_STORE(*later->word, later->value);
+	free(later);
+}
+
+static unsigned store(struct pd_stream *stream, pd_cu_stream cuda_stream, void *word,
 		      uint32_t value)
 {
-	return pd_cu.StreamWriteValue32(cuda_stream, on_gpu(stream, word), value, 0);
+	struct later_store *later;
+	unsigned result;
+
+	if (stream->map->buf->gpu->memory_operations)
+		return pd_cu.StreamWriteValue32(cuda_stream, on_gpu(stream, word), value, 0);
+
+	later = malloc(sizeof(*later));
+	if (!later)
+		return PD_CU_ERROR_OUT_OF_MEMORY;
+	*later = (struct later_store){ word, value };
+	result = pd_cu.LaunchHostFunc(cuda_stream, store_now, later);
+	if (result)
+		free(later);
+	return result;
 }
 
 /* Each store comes after a fence, so the device finds all that the GPU wrote into the slot. */
 static unsigned hand_over(struct pd_stream *stream, pd_cu_stream cuda_stream, uint32_t position,
 			  uint32_t slot, uint64_t length)
 {
-	const char *length_word = (const char *)&stream->records[slot].length;
-	/* The frame whose entry this one replaces. It can be later than the one in the slot. */
+	char *length_word = (char *)&stream->records[slot].length;
+	/*
+	 * The frame whose entry this one replaces. It can be later than the one in the slot, but it
+	 * has come unless a CUDA stream waits ahead of the device.
+	 */
 	uint32_t replaced = pd_ring_number(stream, position) - (stream->mask + 1);
 	unsigned result = 0;
 

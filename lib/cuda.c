@@ -29,7 +29,8 @@ static const char *bind_symbols(void *library)
 	PD_CUDA_FUNCTIONS(NEED)
 
 	/* Before CUDA 11.7, as in JetPack 5, these have no suffix. */
-	if (!pd_cu.StreamWaitValue32) {
+	pd_cu.old_memory_operations = !pd_cu.StreamWaitValue32;
+	if (pd_cu.old_memory_operations) {
 		BIND(StreamWaitValue32, , )
 		BIND(StreamWriteValue32, , )
 	}

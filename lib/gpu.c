@@ -7,8 +7,12 @@
 
 #include "gpu.h"
 
+#define UUID_PREFIX 4 /* characters */
 #define DRIVER_FILE "/proc/driver/nvidia/version"
-#define DRIVER_NEEDED "peerdma needs NVIDIA's open kernel modules, 535.146.02 or 550 and later"
+#define DRIVER_NEEDED                                                                          \
+	"on Turing or later, install NVIDIA's open kernel modules (the package nvidia-open), " \
+	"535.146.02 or 550 and later"
+#define TURING 75 /* the first compute capability that those modules drive, in tenths */
 
 static bool version_is_supported(const char *text)
 {
@@ -74,11 +78,35 @@ int peerdma_gpu_check_driver(struct peerdma_gpu_driver *driver)
 	return err || !*problem ? err : pd_fail(-EOPNOTSUPP, "%s", problem);
 }
 
-static bool attribute(const struct pd_gpu *gpu, unsigned which)
+/* Returns 0 for one that this CUDA does not know. */
+int pd_gpu_attribute(const struct pd_gpu *gpu, unsigned which)
 {
 	int value = 0;
 
-	return !pd_cu.DeviceGetAttribute(&value, which, gpu->device) && value;
+	return pd_cu.DeviceGetAttribute(&value, which, gpu->device) ? 0 : value;
+}
+
+static bool has_memory_operations(const struct pd_gpu *gpu)
+{
+	return pd_cu.StreamWaitValue32 && pd_cu.StreamWriteValue32 &&
+	       (!pd_cu.old_memory_operations ||
+		pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_MEM_OPS_V1));
+}
+
+static void find_driver_problem(struct pd_gpu *gpu)
+{
+	int major = pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+	int minor = pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+	struct peerdma_gpu_driver driver;
+
+	if (major && 10 * major + minor < TURING)
+		snprintf(
+			gpu->driver_problem, sizeof(gpu->driver_problem),
+			"GPU memory needs NVIDIA's open kernel modules, which cannot drive a GPU of "
+			"compute capability %d.%d; keep this driver, and use host memory",
+			major, minor);
+	else if (read_driver(&driver))
+		judge_driver(&driver, gpu->driver_problem);
 }
 
 static void read_uuid(struct pd_gpu *gpu)
@@ -99,19 +127,20 @@ static void read_uuid(struct pd_gpu *gpu)
 static int describe(struct pd_gpu *gpu, int ordinal)
 {
 	unsigned result = pd_cu.DeviceGet(&gpu->device, ordinal);
-	struct peerdma_gpu_driver driver;
 	char bus_id[32];
 
 	if (result)
 		return pd_fail_cuda(result, "find the GPU");
 
 	gpu->ordinal = ordinal;
-	gpu->integrated = attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_INTEGRATED);
-	gpu->rdma = attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED);
-	gpu->dmabuf = attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) &&
+	gpu->integrated = pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_INTEGRATED);
+	gpu->rdma = pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED);
+	gpu->dmabuf = pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) &&
 		      pd_cu.MemGetHandleForAddressRange;
-	gpu->host_dmabuf = attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED) &&
-			   pd_cu.MemGetHandleForAddressRange;
+	gpu->host_dmabuf =
+		pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED) &&
+		pd_cu.MemGetHandleForAddressRange;
+	gpu->memory_operations = has_memory_operations(gpu);
 	pd_cu.DeviceGetName(gpu->name, sizeof(gpu->name), gpu->device);
 	pd_cu.DeviceTotalMem(&gpu->memory_size, gpu->device);
 	read_uuid(gpu);
@@ -121,8 +150,7 @@ static int describe(struct pd_gpu *gpu, int ordinal)
 	if (!pd_cu.DeviceGetPCIBusId(bus_id, sizeof(bus_id), gpu->device) &&
 	    pd_pci_address(bus_id, gpu->address))
 		gpu->bar1_size = pd_pci_largest_bar(gpu->address).size;
-	if (read_driver(&driver))
-		judge_driver(&driver, gpu->driver_problem);
+	find_driver_problem(gpu);
 	return 0;
 }
 
@@ -169,7 +197,10 @@ static bool has_name(const struct pd_gpu *gpu, const char *name)
 		return number == gpu->ordinal;
 	if (pd_pci_address(name, address))
 		return !strcmp(address, gpu->address);
-	return !strcasecmp(name, gpu->uuid) || !strcasecmp(name, gpu->uuid + strlen("GPU-"));
+	/* CUDA does not say whether its UUID is that of a whole GPU or of a MIG instance. */
+	if (!strncasecmp(name, "GPU-", UUID_PREFIX) || !strncasecmp(name, "MIG-", UUID_PREFIX))
+		name += UUID_PREFIX;
+	return *gpu->uuid && !strcasecmp(name, gpu->uuid + UUID_PREFIX);
 }
 
 /* One that can take DMA at all comes before one that is near. */
@@ -200,10 +231,11 @@ static int choose(struct pd_context *ctx, const char *name, const char *near, st
 		return 0;
 	if (!name)
 		return pd_fail(-EOPNOTSUPP, "CUDA finds no GPU; use host memory");
-	return pd_fail(-ENOENT,
-		       "none of the %d GPUs is '%s'; give a UUID, a PCI address or a number, as "
-		       "nvidia-smi shows them",
-		       count, name);
+	return pd_fail(
+		-ENOENT,
+		"none of the %d GPUs is '%s'; give a UUID or a PCI address from nvidia-smi, or "
+		"CUDA's number, which may differ from nvidia-smi's",
+		count, name);
 }
 
 int pd_gpu_choose(struct pd_device *dev, const char *name, struct pd_gpu **out)

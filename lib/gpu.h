@@ -10,18 +10,20 @@
 struct pd_cuda {
 	PD_CUDA_FUNCTIONS(PD_CUDA_MEMBER)
 	PD_CUDA_OPTIONAL_FUNCTIONS(PD_CUDA_MEMBER)
+	bool old_memory_operations; /* the first version, which the driver may have turned off */
 };
 
 /* Valid once pd_cuda_load() has succeeded, as it has wherever there is a pd_gpu. */
 extern struct pd_cuda pd_cu;
 
-#define PD_PROBLEM_SIZE 160
+#define PD_PROBLEM_SIZE 200
 #define PD_GPU_PAGE ((size_t)64 << 10)
 
 struct pd_gpu {
 	int ordinal;
 	int device;
 	bool integrated, rdma, dmabuf, host_dmabuf;
+	bool memory_operations; /* a CUDA stream can wait for a word, and store one */
 	uint64_t bar1_size;
 	size_t memory_size;
 	char name[96];
@@ -65,6 +67,7 @@ bool pd_gpu_has_leftovers(void);
 /* gpu.c */
 int pd_gpu_get(struct pd_context *ctx, int ordinal, struct pd_gpu **out);
 int pd_gpu_choose(struct pd_device *dev, const char *name, struct pd_gpu **out);
+int pd_gpu_attribute(const struct pd_gpu *gpu, unsigned which);
 int pd_gpu_check_rdma(const struct pd_gpu *gpu);
 
 /* register.c */

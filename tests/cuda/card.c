@@ -65,6 +65,101 @@ CASE(a_gpu_with_no_flush_gets_its_work_after_the_frame)
 	check_flush_rule("no-flush", 0, false);
 }
 
+/* CUDA 11.4 as it comes, with its stream memory operations off. */
+static void use_jetpack_5(void)
+{
+	OK(setenv("LAB_CUDA_VERSION", "11.4", 1));
+}
+
+CASE(cuda_11_4_runs_ahead_if_its_memory_operations_are_on)
+{
+	OK(setenv("LAB_CUDA_VERSION", "11.4-memops", 1));
+	check_flush_rule("stream-flush", FRAMES, true);
+}
+
+CASE(without_memory_operations_the_host_flushes)
+{
+	use_jetpack_5();
+	check_flush_rule("stream-flush", FRAMES, false);
+}
+
+CASE(without_memory_operations_frames_come_across_a_restart)
+{
+	struct peerdma_frame *frame;
+	struct pipeline p;
+
+	use_jetpack_5();
+	allow_frames(FRAMES);
+	p = running();
+	submit(&p, FRAMES);
+	EQ(peerdma_cuda_acquire(p.stream, p.cuda, 0, &frame, NULL), -EAGAIN);
+	OK(peerdma_stream_stop(p.stream));
+	EQ(collect(&p), FRAMES);
+
+	allow_frames(XDMA_BUDGET_UNLIMITED);
+	OK(peerdma_stream_start(p.stream));
+	submit(&p, FRAMES);
+	EQ(collect(&p), FRAMES);
+}
+
+static void await_flag(void *flag)
+{
+	while (!__atomic_load_n((bool *)flag, __ATOMIC_SEQ_CST))
+		usleep(1000);
+}
+
+CASE(without_memory_operations_a_slot_goes_back_after_the_work)
+{
+	struct peerdma_frame *frame;
+	bool finish = false;
+	struct pipeline p;
+
+	use_jetpack_5();
+	p = pipeline_open("xdma0");
+	pipeline_create(&p, (struct peerdma_stream_config){ .slots = 1 });
+	OK(peerdma_stream_start(p.stream));
+	OK(peerdma_cuda_acquire(p.stream, p.cuda, WAIT_MS, &frame, NULL));
+	OK(cuLaunchHostFunc(p.cuda, await_flag, &finish));
+	OK(peerdma_cuda_queue(p.stream, p.cuda, frame));
+	EQ(peerdma_stream_acquire(p.stream, GRACE_US / 1000, &frame), -ETIMEDOUT);
+
+	__atomic_store_n(&finish, true, __ATOMIC_SEQ_CST);
+	OK(peerdma_stream_acquire(p.stream, WAIT_MS, &frame));
+	EQ(frame->sequence, 1);
+	OK(peerdma_cuda_queue_after_all(p.stream, frame));
+	OK(peerdma_stream_acquire(p.stream, WAIT_MS, &frame));
+	EQ(frame->sequence, 2);
+}
+
+static void dawdle(void *unused)
+{
+	(void)unused;
+	usleep(GRACE_US);
+}
+
+CASE(without_memory_operations_a_release_waits_for_the_queued_slot)
+{
+	struct peerdma_frame *frame;
+	struct pipeline p;
+
+	use_jetpack_5();
+	p = running();
+	OK(peerdma_cuda_acquire(p.stream, p.cuda, WAIT_MS, &frame, NULL));
+	OK(cuLaunchHostFunc(p.cuda, dawdle, NULL));
+	OK(peerdma_cuda_queue(p.stream, p.cuda, frame));
+	OK(peerdma_stream_release(p.stream));
+	OK(cuStreamQuery(p.cuda));
+}
+
+CASE(a_resident_kernel_needs_no_memory_operations)
+{
+	struct peerdma_cuda_ring ring = { .size = sizeof(ring) };
+
+	use_jetpack_5();
+	OK(peerdma_cuda_get_ring(running().stream, &ring));
+	EQ(ring.slots, SLOTS);
+}
+
 CASE(frames_before_a_stop_came_and_the_rest_did_not)
 {
 	struct pipeline p;
@@ -103,7 +198,7 @@ CASE(revocation_by_the_kernel_wakes_the_work)
 	FAILS(peerdma_cuda_acquire(p.stream, p.cuda, 0, &frame, NULL), ESTALE, "unmapped");
 }
 
-CASE(a_cuda_stream_feeds_playback)
+static void check_playback(void)
 {
 	struct pipeline p = pipeline_open("xdma0");
 	void *logic = card_logic(0);
@@ -126,6 +221,17 @@ CASE(a_cuda_stream_feeds_playback)
 	EQ(peerdma_read64(logic, SINK + XDMA_CH_GAPS), 0);
 	EQ(peerdma_read64(logic, SINK + XDMA_CH_BYTES),
 	   FRAMES * FRAME - 64 * FRAMES * (FRAMES - 1) / 2);
+}
+
+CASE(a_cuda_stream_feeds_playback)
+{
+	check_playback();
+}
+
+CASE(without_memory_operations_a_cuda_stream_feeds_playback)
+{
+	use_jetpack_5();
+	check_playback();
 }
 
 CASE(the_benchmark_skips_a_gpu_that_runs_no_kernels)

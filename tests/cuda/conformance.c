@@ -275,6 +275,25 @@ CASE(a_stream_wait_compares_cyclically)
 	EVENTUALLY(words[1]);
 }
 
+static void count_call(void *calls)
+{
+	++*(atomic_uint *)calls;
+}
+
+CASE(a_host_function_follows_earlier_work_and_a_synchronize_follows_it)
+{
+	atomic_uint calls = 0;
+
+	start();
+	park(1);
+	OK(cuLaunchHostFunc(parked, count_call, &calls));
+	usleep(GRACE_US);
+	EQ(calls, 0);
+	words[0] = 1;
+	OK(cuCtxSynchronize());
+	EQ(calls, 1);
+}
+
 CASE(a_wait_flushes_only_where_the_gpu_says_it_can)
 {
 	start();

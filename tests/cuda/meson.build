@@ -21,6 +21,8 @@ on_stand_in = [
   'test-cuda-card',
   'test-cuda-ordered',
   'SOURCE=xdma0 test-cuda-ordered',
+  'LAB_CUDA_VERSION=11.4 test-cuda-ordered frames_reach_queued_work_in_order' +
+    ' slots_return_out_of_order_from_two_streams blocking_cuda_calls_end_while_frames_come',
 ]
 boots += [
   ['cuda', 'quick', [], on_stand_in],
