@@ -49,6 +49,11 @@ static void note_impassable_host(const struct pci_function *fn, void *arg)
 			path->impassable_host = impassable_hosts[i].name;
 }
 
+static bool any_host_is_allowed(void)
+{
+	return sysfs_contains("/sys/module/peerdma/parameters", "any_host_bridge", "Y");
+}
+
 /* The GPU's branch leaves out what the card's has. */
 static size_t first_own(const struct path *path, enum end end)
 {
@@ -163,7 +168,7 @@ static void judge_route(struct report *r, const struct path *path)
 	else if (path->shared)
 		check_end(r, VERDICT_OK, "the card and the GPU share the switch %s%s", fork, note);
 	else if (path->impassable_host)
-		check_end(r, VERDICT_FAILED,
+		check_end(r, any_host_is_allowed() ? VERDICT_WARNING : VERDICT_FAILED,
 			  "%s passes no data between its root ports, so the card cannot reach the "
 			  "GPU's memory; put both below one PCIe switch, or use host memory",
 			  path->impassable_host);
