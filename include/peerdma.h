@@ -6,9 +6,8 @@
  * thread may make them. Flags of 0 give the default.
  *
  * Handles may be released in any order. Releasing one revokes what was built on it, and a revoked
- * handle stays valid until it is released itself. peerdma_close() releases them all. Releasing a
- * handle again is harmless, and other calls on it then give -ESTALE. In a forked child handles can
- * only be released.
+ * handle stays valid until it is released itself. peerdma_close() releases them all. After that a
+ * release does nothing, and other calls give -ESTALE. In a forked child handles can only be released.
  *
  * A timeout is in milliseconds. A negative one waits for ever, and 0 gives -EAGAIN at once. A wait
  * ends with -ETIMEDOUT, or with -EINTR on a signal.

@@ -42,7 +42,7 @@ pass between the device and the program.
 These mean the same in every call.
 
 *ESTALE*
-	The buffer was revoked, or its context closed.
+	The buffer was revoked, or the handle released, as by the close of its context.
 
 *ENODEV*
 	The device was closed, unbound or removed.
