@@ -42,7 +42,8 @@ struct peerdma_cuda_ticket {
  *
  * Returns before the frame comes. The thread waits only while the program holds every slot, or is
  * ahead of the device by a whole ring or by 64 frames. On a GPU that neither orders a peer's writes
- * nor can flush them in a stream, it waits for the frame itself.
+ * nor can flush them in a stream, it waits for the frame itself. So it does where CUDA's stream
+ * memory operations are off, as by default before CUDA 11.7.
  *
  * Return: as peerdma_stream_acquire(), or -EOPNOTSUPP, -EINVAL while @cuda_stream is captured in
  * a graph, or -EREMOTEIO if CUDA fails.

@@ -48,7 +48,7 @@ static int attach(struct pd_device *dev)
 		return pd_fail(
 			err,
 			"%s could reach all memory, so it needs CAP_SYS_RAWIO and no kernel "
-			"lockdown; or give it a translating IOMMU (not iommu=pt), an IOMMU group "
+			"lockdown; or give it a translating IOMMU (not in pass-through), an IOMMU group "
 			"of its own and interrupt remapping",
 			info->name);
 	if (err == -EIO)

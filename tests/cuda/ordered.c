@@ -287,3 +287,55 @@ CASE(mistakes_are_refused)
 	FAILS(peerdma_stream_acquire(fresh.stream, 0, &frame), EBUSY, "resident");
 	FAILS(peerdma_cuda_acquire(fresh.stream, NULL, 0, &frame, NULL), EBUSY, "resident");
 }
+
+static bool cuda_has(const void *pointer)
+{
+	unsigned long long id;
+
+	return !cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, (CUdeviceptr)pointer);
+}
+
+CASE(small_buffers_are_packed_and_a_close_frees_them)
+{
+	struct peerdma_buffer_info infos[256];
+	struct pipeline p = pipeline_open(source());
+	size_t blocks = 1;
+
+	for (size_t i = 0; i < ARRAY_SIZE(infos); i++) {
+		infos[i].size = sizeof(infos[i]);
+		OK(peerdma_buffer_alloc(p.dev, "0", 100, i < 128 ? 0 : PEERDMA_ALLOC_HOST, &p.buf));
+		OK(peerdma_buffer_get_info(p.buf, &infos[i]));
+		EQ((uintptr_t)infos[i].gpu_pointer % (size_t)getpagesize(), 0);
+		CHECK(cuda_has(infos[i].gpu_pointer));
+		blocks += i && (uintptr_t)infos[i].gpu_pointer / (2 * MIB) !=
+				       (uintptr_t)infos[i - 1].gpu_pointer / (2 * MIB);
+	}
+	printf("# %zu buffers lie in %zu blocks\n", ARRAY_SIZE(infos), blocks);
+	CHECK(blocks <= 16);
+	OK(peerdma_close(p.ctx));
+	for (size_t i = 0; i < ARRAY_SIZE(infos); i++)
+		CHECK(!cuda_has(infos[i].gpu_pointer));
+}
+
+CASE(buffers_work_again_after_a_device_reset)
+{
+	struct peerdma_buffer *old, *fresh;
+	struct peerdma_device *dev;
+	struct peerdma *ctx;
+	char byte = 7;
+
+	OK(peerdma_open(&ctx) || peerdma_device_open(ctx, source(), &dev));
+	for (int round = 0; round < 3; round++) {
+		OK(peerdma_buffer_alloc(dev, "0", FRAME, 0, &old));
+		OK(cuDevicePrimaryCtxReset(0));
+		OK(peerdma_buffer_alloc(dev, "0", FRAME, 0, &fresh));
+		EQ(peerdma_buffer_download(old, 0, &byte, 1), -ESTALE);
+
+		/* The new buffer may have the old one's address. */
+		OK(peerdma_buffer_release(old));
+		OK(peerdma_buffer_write(fresh, 0, "x", 1) ||
+		   peerdma_buffer_download(fresh, 0, &byte, 1));
+		EQ(byte, 'x');
+	}
+	OK(peerdma_close(ctx));
+}
