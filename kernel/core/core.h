@@ -12,7 +12,7 @@
  *	    buffer->lock		(quiesce takes this one and all below)
  *	      device->lock
  *	        view->lock
- *	          a driver's own locks
+ *	          stream->sync_lock, a driver's own locks
  *	            stream->lock
  *	              device->gate, context->event_lock
  */
@@ -293,6 +293,8 @@ struct pd_handle {
 extern struct workqueue_struct *pd_wq;
 /* For other modules' hooks, because pd_wq is flushed by callers who may hold their locks. */
 extern struct workqueue_struct *pd_hook_wq;
+/* For the cache maintenance of streams, which an engine may be waiting for. */
+extern struct workqueue_struct *pd_sync_wq;
 void pd_might_call_provider(void);
 int pd_grow(void *array, unsigned int *max, unsigned int count, size_t size);
 
@@ -357,6 +359,11 @@ int pd_mapping_check_reach(struct peerdma_mapping *map, phys_addr_t phys, u64 le
 void pd_mapping_sync(struct peerdma_mapping *map, u64 offset, u64 length, bool for_device);
 void pd_mapping_unmap(struct peerdma_mapping *map);
 void pd_mapping_detach(struct peerdma_mapping *map);
+
+static inline bool pd_mapping_needs_sync(const struct peerdma_mapping *map)
+{
+	return !map->dev->coherent && map->buf->source->sync;
+}
 
 /* mapping-driver.c */
 int pd_check_caller(void);

@@ -10,6 +10,7 @@
 
 struct workqueue_struct *pd_wq;
 struct workqueue_struct *pd_hook_wq;
+struct workqueue_struct *pd_sync_wq;
 
 #ifdef CONFIG_LOCKDEP
 /* Stands for the locks of providers and exporters, which lockdep may not see or never meet. */
@@ -95,9 +96,15 @@ static int __init pd_init(void)
 		goto out_wq;
 	}
 
+	pd_sync_wq = alloc_workqueue("peerdma-sync", WQ_UNBOUND | WQ_HIGHPRI, 0);
+	if (!pd_sync_wq) {
+		err = -ENOMEM;
+		goto out_hook_wq;
+	}
+
 	err = pd_device_init();
 	if (err)
-		goto out_hook_wq;
+		goto out_sync_wq;
 
 	err = register_module_notifier(&pd_nvidia_module_notifier);
 	if (err)
@@ -112,6 +119,8 @@ out_notifier:
 	unregister_module_notifier(&pd_nvidia_module_notifier);
 out_device:
 	pd_device_exit();
+out_sync_wq:
+	destroy_workqueue(pd_sync_wq);
 out_hook_wq:
 	destroy_workqueue(pd_hook_wq);
 out_wq:
@@ -126,6 +135,7 @@ static void __exit pd_exit(void)
 	unregister_module_notifier(&pd_nvidia_module_notifier);
 	destroy_workqueue(pd_hook_wq);
 	destroy_workqueue(pd_wq);
+	destroy_workqueue(pd_sync_wq);
 	pd_device_exit();
 }
 module_exit(pd_exit);

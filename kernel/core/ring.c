@@ -1,5 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The device side of a stream's control block: the path that every frame takes. */
+/*
+ * The device side of a stream's control block: the path that every frame takes.
+ *
+ * Drivers call in with interrupts off, which is no place to clean or invalidate a frame. So for a
+ * non-coherent device a worker cleans each queued slot before it can be taken, and invalidates each
+ * completed frame before it is handed over. The books are still kept at the completion. Only the
+ * program's sight of a frame comes later, and so does that of an end which follows it.
+ */
 #include <linux/module.h>
 #include <linux/nospec.h>
 
@@ -31,6 +38,28 @@ static u32 done_head(struct peerdma_stream *stream)
 	return stream->user_fed ? READ_ONCE(stream->control->done_head) : stream->done_head;
 }
 
+static bool holds_frames_back(struct peerdma_stream *stream)
+{
+	return stream->invalidates && stream->done_head != stream->completed;
+}
+
+static bool has_ended(struct peerdma_stream *stream)
+{
+	return stream->error && !holds_frames_back(stream);
+}
+
+static void show_end(struct peerdma_stream *stream)
+{
+	if (!has_ended(stream))
+		return;
+
+	WRITE_ONCE(stream->control->error, -stream->error);
+	/* A user-space driver writes the gate and then reads the error, and reopens if it lost. */
+	smp_mb();
+	WRITE_ONCE(stream->control->gate, done_head(stream) + PEERDMA_GATE_OPEN);
+	wake_up_interruptible_all(&stream->wait);
+}
+
 static void announce_end(struct peerdma_stream *stream, int error)
 {
 	stream->running = false;
@@ -38,11 +67,7 @@ static void announce_end(struct peerdma_stream *stream, int error)
 		return;
 
 	stream->error = error;
-	WRITE_ONCE(stream->control->error, -error);
-	/* A user-space driver writes the gate and then reads the error, and reopens if it lost. */
-	smp_mb();
-	WRITE_ONCE(stream->control->gate, done_head(stream) + PEERDMA_GATE_OPEN);
-	wake_up_interruptible_all(&stream->wait);
+	show_end(stream);
 }
 
 static void end_locked(struct peerdma_stream *stream, int error)
@@ -51,6 +76,115 @@ static void end_locked(struct peerdma_stream *stream, int error)
 	if (error != -EPIPE)
 		WRITE_ONCE(stream->in_doubt, true);
 	announce_end(stream, error);
+}
+
+/* Let the program have a slot whose record is written. */
+static __always_inline void hand_over(struct peerdma_stream *stream, u32 index)
+{
+	struct peerdma_control *control = stream->control;
+
+	__clear_bit(index, stream->is_owned);
+	stream->done[stream->done_head++ & stream->mask] = index;
+	stream->records[index].ticket = stream->done_head;
+
+	/* The data and the record come first, for a CPU and for a GPU that watches the gate. */
+	dma_wmb();
+	WRITE_ONCE(control->done_head, stream->done_head);
+	WRITE_ONCE(control->gate, stream->done_head + (has_ended(stream) ? PEERDMA_GATE_OPEN : 0));
+
+	if (wq_has_sleeper(&stream->wait))
+		wake_up_interruptible_poll(&stream->wait, EPOLLIN | EPOLLRDNORM);
+}
+
+/* Check an entry of the queued ring, and copy it to our own. A program that lies ends its stream. */
+static __always_inline bool admit(struct peerdma_stream *stream, u32 position)
+{
+	u64 length = stream->params.frame_size;
+	u32 entry, index;
+
+	if (!is_queued(stream, position, &entry))
+		return false;
+
+	index = PEERDMA_QUEUED_SLOT(entry);
+	if (index >= stream->params.slots)
+		goto bad;
+	index = array_index_nospec(index, stream->params.slots);
+	if (is_playback(stream))
+		length = READ_ONCE(stream->records[index].length);
+	if (!length || length > stream->params.frame_size || !IS_ALIGNED(length, stream->granule) ||
+	    __test_and_set_bit(index, stream->is_owned))
+		goto bad;
+
+	stream->owned[position & stream->mask] = (struct pd_owned_slot) { length, index };
+	return true;
+
+bad:
+	end_locked(stream, -EPROTO);
+	return false;
+}
+
+/* With the stream's locks held. Drops the inner one meanwhile, which turns interrupts on. */
+static void sync_slot(struct peerdma_stream *stream, u32 position, bool for_device)
+	__must_hold(&stream->lock)
+{
+	struct pd_owned_slot owned = stream->owned[position & stream->mask];
+	struct peerdma_mapping *map = stream->map;
+
+	lockdep_assert_held(&stream->sync_lock);
+	spin_unlock_irq(&stream->lock);
+	map->buf->source->sync(map, slot_offset(stream, owned.index), owned.length, for_device);
+	if (owned.has_head)
+		pd_head_write(stream, owned.index, stream->saved_heads[owned.index]);
+	cond_resched();
+	spin_lock_irq(&stream->lock);
+}
+
+/* Returns whether there was a slot. */
+static bool clean_next(struct peerdma_stream *stream, bool even_if_stopped)
+{
+	bool found;
+
+	mutex_lock(&stream->sync_lock);
+	spin_lock_irq(&stream->lock);
+	found = (stream->running || even_if_stopped) && admit(stream, stream->cleaned);
+	if (found) {
+		sync_slot(stream, stream->cleaned, true);
+		stream->cleaned++;
+	}
+	spin_unlock_irq(&stream->lock);
+	mutex_unlock(&stream->sync_lock);
+	return found;
+}
+
+/* Returns whether there was a frame. */
+static bool invalidate_next(struct peerdma_stream *stream)
+{
+	bool found;
+
+	mutex_lock(&stream->sync_lock);
+	spin_lock_irq(&stream->lock);
+	found = holds_frames_back(stream);
+	if (found) {
+		sync_slot(stream, stream->done_head, false);
+		hand_over(stream, stream->owned[stream->done_head & stream->mask].index);
+		show_end(stream);
+	}
+	spin_unlock_irq(&stream->lock);
+	mutex_unlock(&stream->sync_lock);
+	return found;
+}
+
+/* It is cancelled before the mapping goes. The engine comes first, because it cannot wait. */
+void pd_ring_sync_work(struct work_struct *work)
+{
+	struct peerdma_stream *stream = container_of(work, struct peerdma_stream, sync_work);
+	bool cleaned;
+
+	do {
+		cleaned = clean_next(stream, false);
+		if (cleaned)
+			pd_ring_kick(stream);
+	} while (invalidate_next(stream) || cleaned);
 }
 
 /* Admit no more slots or kicks. Those that the engine has may still complete. */
@@ -69,6 +203,9 @@ void pd_stream_end(struct peerdma_stream *stream, int error)
 	spin_lock_irq(&stream->lock);
 	end_locked(stream, error);
 	spin_unlock_irq(&stream->lock);
+
+	while (stream->invalidates && invalidate_next(stream))
+		;
 }
 
 /* A capture's slot begins anew, and what it held is no longer on its way. */
@@ -109,6 +246,10 @@ void pd_ring_open(struct peerdma_stream *stream)
 	WRITE_ONCE(stream->control->error, 0);
 	WRITE_ONCE(stream->control->pending, 0);
 	spin_unlock_irq(&stream->lock);
+
+	/* So that the engine starts with every slot that is queued. */
+	while (stream->cleans && clean_next(stream, false))
+		;
 }
 
 /* Let the driver of a stopped stream account for what its waiting engine has moved since. */
@@ -119,32 +260,25 @@ void pd_ring_reopen_books(struct peerdma_stream *stream)
 	spin_unlock_irq(&stream->lock);
 }
 
-/* Move one entry from the queued ring to our own. A program that lies ends its stream. */
+/* Whether a slot can be fetched. One that must be cleaned first sets the worker going. */
+static bool can_fetch(struct peerdma_stream *stream)
+{
+	u32 entry;
+
+	if (!stream->cleans)
+		return is_queued(stream, stream->fetched, &entry);
+
+	if (is_queued(stream, stream->cleaned, &entry))
+		queue_work(pd_sync_wq, &stream->sync_work);
+	return stream->fetched != stream->cleaned;
+}
+
 static bool fetch(struct peerdma_stream *stream)
 {
-	u64 length = stream->params.frame_size;
-	u32 entry, index;
-
-	if (!is_queued(stream, stream->fetched, &entry))
+	if (stream->cleans ? !can_fetch(stream) : !admit(stream, stream->fetched))
 		return false;
-
-	index = PEERDMA_QUEUED_SLOT(entry);
-	if (index >= stream->params.slots)
-		goto bad;
-	index = array_index_nospec(index, stream->params.slots);
-	if (is_playback(stream))
-		length = READ_ONCE(stream->records[index].length);
-	if (!length || length > stream->params.frame_size || !IS_ALIGNED(length, stream->granule) ||
-	    __test_and_set_bit(index, stream->is_owned))
-		goto bad;
-
-	stream->owned[stream->fetched++ & stream->mask] = (struct pd_owned_slot) { length, index };
-	pd_mapping_sync(stream->map, slot_offset(stream, index), length, true);
+	stream->fetched++;
 	return true;
-
-bad:
-	end_locked(stream, -EPROTO);
-	return false;
 }
 
 static bool wants_data(struct peerdma_stream *stream)
@@ -197,15 +331,12 @@ static void publish(struct peerdma_stream *stream, u64 length, u64 missing, u32 
 	bool unsent = is_playback(stream) && missing;
 	u64 now = ktime_get_ns();
 
-	__clear_bit(index, stream->is_owned);
 	record->sequence = stream->sequence++;
 	record->position = stream->position;
 	record->length = length;
 	record->timestamp_ns = now;
 	record->lost = stream->lost_since;
 	record->flags = flags | stream->next_flags;
-	stream->done[stream->done_head++ & stream->mask] = index;
-	record->ticket = stream->done_head;
 
 	if (is_playback(stream) && stream->next_flags & PEERDMA_FRAME_STARVED)
 		WRITE_ONCE(control->starved, ++stream->starved);
@@ -224,13 +355,10 @@ static void publish(struct peerdma_stream *stream, u64 length, u64 missing, u32 
 	WRITE_ONCE(control->active_ns, now);
 	WRITE_ONCE(control->flags, READ_ONCE(stream->map->dev->polled) ? PEERDMA_STATS_POLLED : 0);
 
-	/* The data and the record come first, for a CPU and for a GPU that watches the gate. */
-	dma_wmb();
-	WRITE_ONCE(control->done_head, stream->done_head);
-	WRITE_ONCE(control->gate, stream->done_head + (stream->error ? PEERDMA_GATE_OPEN : 0));
-
-	if (wq_has_sleeper(&stream->wait))
-		wake_up_interruptible_poll(&stream->wait, EPOLLIN | EPOLLRDNORM);
+	if (stream->invalidates)
+		queue_work(pd_sync_wq, &stream->sync_work);
+	else
+		hand_over(stream, index);
 }
 
 /* Give cancelled playback slots back, once the engine has none of them. */
@@ -263,6 +391,8 @@ int pd_ring_cancel(struct peerdma_stream *stream)
 	bool more;
 	int err;
 
+	while (stream->cleans && clean_next(stream, true))
+		;
 	do {
 		spin_lock_irq(&stream->lock);
 		more = stream->fetched - stream->completed < stream->params.slots && fetch(stream);
@@ -301,22 +431,29 @@ bool peerdma_stream_take(struct peerdma_stream *stream, struct peerdma_slot *slo
 }
 EXPORT_SYMBOL_GPL(peerdma_stream_take);
 
+static void place_head(struct peerdma_stream *stream, struct pd_owned_slot *owned, const void *head)
+{
+	/* Invalidating the frame would throw away a head that was written before. */
+	owned->has_head = stream->invalidates;
+	if (owned->has_head)
+		memcpy(stream->saved_heads[owned->index], head, PEERDMA_MAX_HEAD);
+	else
+		pd_head_write(stream, owned->index, head);
+}
+
 static void complete_locked(struct peerdma_stream *stream, u64 length, u32 flags, const void *head)
 {
-	struct pd_owned_slot owned = stream->owned[stream->completed & stream->mask];
-	u64 excess = length > owned.length ? length - owned.length : 0;
-	u32 entry;
+	struct pd_owned_slot *owned = &stream->owned[stream->completed & stream->mask];
+	u64 excess = length > owned->length ? length - owned->length : 0;
 
-	pd_mapping_sync(stream->map, slot_offset(stream, owned.index), owned.length, false);
 	if (head && stream->params.takes_heads)
-		pd_head_write(stream, owned.index, head);
+		place_head(stream, owned, head);
 	publish(stream, length - excess, excess, flags | (excess ? PEERDMA_FRAME_LONG : 0));
 
 	/* The stream stays open at its limit, so that the rest of a long frame is counted. */
 	if (!(flags & PEERDMA_FRAME_PARTIAL) && !--stream->quota)
 		announce_end(stream, -EPIPE);
-	else if (stream->running && stream->completed == stream->fetched &&
-		 !is_queued(stream, stream->fetched, &entry))
+	else if (stream->running && stream->completed == stream->fetched && !can_fetch(stream))
 		starve(stream);
 }
 
@@ -435,11 +572,10 @@ struct peerdma_mapping *peerdma_stream_mapping(const struct peerdma_stream *stre
 }
 EXPORT_SYMBOL_GPL(peerdma_stream_mapping);
 
+/* A slot that has just been cleaned was missed by the driver's last look, so it is always offered. */
 static bool can_feed(struct peerdma_stream *stream)
 {
-	u32 entry;
-
-	return is_hungry(stream) && is_queued(stream, stream->fetched, &entry);
+	return (stream->cleans ? wants_data(stream) : is_hungry(stream)) && can_fetch(stream);
 }
 
 /* Have the driver take slots now, if its engine is short of them. */
@@ -485,7 +621,7 @@ __poll_t pd_ring_poll(struct peerdma_stream *stream)
 	u32 entry;
 
 	spin_lock_irq(&stream->lock);
-	if (stream->error) {
+	if (has_ended(stream)) {
 		mask = EPOLLIN | EPOLLRDNORM | EPOLLOUT | EPOLLHUP;
 	} else {
 		/* Frames that a GPU has claimed in advance put the tail ahead of the head. */

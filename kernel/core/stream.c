@@ -22,6 +22,7 @@ void pd_stream_disconnect(struct peerdma_stream *stream)
 	stream->connected = false;
 	dev->ops->stream_destroy(dev->priv, stream);
 	hrtimer_cancel(&stream->timer);
+	cancel_work_sync(&stream->sync_work);
 	pd_heads_unmap(stream);
 }
 
@@ -67,6 +68,8 @@ void pd_stream_unpin(struct peerdma_stream *stream)
 
 void pd_stream_free(struct peerdma_stream *stream)
 {
+	mutex_destroy(&stream->sync_lock);
+	kvfree(stream->saved_heads);
 	bitmap_free(stream->is_owned);
 	kvfree(stream->owned);
 	kfree(stream);
@@ -183,6 +186,20 @@ static int stream_attach(struct file *file)
 	return err;
 }
 
+/* A user-space driver does its own cache maintenance. */
+static int prepare_sync(struct peerdma_stream *stream)
+{
+	const struct peerdma_stream_params *params = &stream->params;
+
+	stream->cleans = !stream->user_fed && pd_mapping_needs_sync(stream->map);
+	stream->invalidates = stream->cleans && !(params->flags & PEERDMA_STREAM_PLAYBACK);
+	if (!stream->invalidates || !(params->flags & PEERDMA_STREAM_DROP))
+		return 0;
+
+	stream->saved_heads = kvmalloc_array(params->slots, sizeof(*stream->saved_heads), PD_GFP);
+	return stream->saved_heads ? 0 : -ENOMEM;
+}
+
 static struct peerdma_stream *stream_create(struct peerdma_mapping *map,
 					    const struct peerdma_ioc_stream *cmd)
 {
@@ -211,13 +228,15 @@ static struct peerdma_stream *stream_create(struct peerdma_mapping *map,
 	stream->done_head = cmd->flags & PEERDMA_STREAM_PLAYBACK ? cmd->slots : 0;
 	spin_lock_init(&stream->kick_lock);
 	spin_lock_init(&stream->lock);
+	mutex_init(&stream->sync_lock);
+	INIT_WORK(&stream->sync_work, pd_ring_sync_work);
 	init_waitqueue_head(&stream->wait);
 	hrtimer_setup(&stream->timer, pd_ring_watch, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
 
 	stream->owned = kvmalloc_array(stream->mask + 1, sizeof(*stream->owned), PD_GFP);
 	stream->is_owned = bitmap_zalloc(cmd->slots, PD_GFP);
 	err = stream->owned && stream->is_owned ? 0 : -ENOMEM;
-	err = err ?: pin_control(stream, cmd->control);
+	err = err ?: prepare_sync(stream) ?: pin_control(stream, cmd->control);
 	if (err) {
 		stream_discard(stream);
 		return ERR_PTR(err);

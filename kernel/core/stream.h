@@ -8,6 +8,7 @@
 struct pd_owned_slot {
 	u64 length;
 	u32 index;
+	bool has_head;			/* which waits in saved_heads */
 };
 
 enum pd_engine_state {
@@ -35,6 +36,13 @@ struct peerdma_stream {
 	struct hrtimer timer;
 	spinlock_t kick_lock;		/* held across the kick hook; outside the driver's locks */
 
+	/* For a non-coherent device, slots pass through a worker on their way in and out. */
+	bool cleans;			/* before a slot is taken */
+	bool invalidates;		/* before a frame is handed over */
+	u8 (*saved_heads)[PEERDMA_MAX_HEAD];	/* by slot */
+	struct work_struct sync_work;
+	struct mutex sync_lock;		/* held across the maintenance of one slot */
+
 	spinlock_t lock;		/* what follows; interrupts off */
 	struct peerdma_control *control;	/* NULL once unpinned */
 	u32 *queued;
@@ -47,7 +55,8 @@ struct peerdma_stream {
 	int error;
 	u64 watch_ns;
 
-	/* Positions in the queued ring: completed <= taken <= fetched. */
+	/* Positions in the queued ring: completed <= taken <= fetched <= cleaned, if it cleans. */
+	u32 cleaned;
 	u32 fetched;
 	u32 taken;
 	u32 completed;
@@ -57,7 +66,7 @@ struct peerdma_stream {
 	u32 cancelled;			/* so many of the oldest owned slots are not to be sent */
 	u64 quota;			/* frames until the limit */
 
-	u32 done_head;
+	u32 done_head;			/* trails completed while frames wait to be invalidated */
 	u64 sequence;
 	u64 position;
 	u64 frames;
@@ -70,6 +79,7 @@ struct peerdma_stream {
 
 /* ring.c */
 enum hrtimer_restart pd_ring_watch(struct hrtimer *timer);
+void pd_ring_sync_work(struct work_struct *work);
 void pd_ring_open(struct peerdma_stream *stream);
 void pd_ring_reopen_books(struct peerdma_stream *stream);
 void pd_ring_reclaim(struct peerdma_stream *stream);
