@@ -6,41 +6,12 @@
  * is only a key to that state, and a key that finds nothing is a pin that has ended.
  */
 #include <linux/kmemleak.h>
-#include <linux/kref.h>
-#include <linux/mm.h>
-#include <linux/peerdma.h>
-#include <linux/scatterlist.h>
-#include <linux/sched.h>
+#include <linux/sched/mm.h>
+#include <linux/sched/signal.h>
 #include <linux/slab.h>
 #include <linux/xarray.h>
 
-/* By its path, because Jetson's kernel headers have one of this name that would be found first. */
-#include "../../include/kernel/linux/nv-p2p.h"
-#include "../compat.h"
-
-struct p2p_pin {
-	/* One until the callback returns, one until the table is freed, one for each mapping. */
-	struct kref ref;
-	struct peerdma_pin *pages;
-	unsigned long key;
-	struct module *owner;
-	void (*callback)(void *data);
-	void *data;
-	struct completion published;
-	struct completion called;
-
-	spinlock_t lock;			/* what follows */
-	struct nvidia_p2p_page_table *table;	/* NULL once the driver may have freed it */
-	struct task_struct *caller;		/* of the callback; only ever compared */
-	bool freed;
-	unsigned int mappings;
-};
-
-struct p2p_mapping {
-	struct nvidia_p2p_dma_mapping map;
-	struct p2p_pin *pin;
-	struct sg_table sgt;
-};
+#include "nvp2p.h"
 
 static DEFINE_XARRAY(pins);
 
@@ -56,6 +27,8 @@ static void free_pin(struct kref *ref)
 	/* A newer table may have the address by now. */
 	xa_cmpxchg(&pins, pin->key, pin, NULL, 0);
 	peerdma_unpin_pages(pin->pages);
+	put_pid(pin->process);
+	mmdrop(pin->mm);
 	kfree(pin);
 }
 
@@ -94,6 +67,7 @@ static struct task_struct *call_once(struct p2p_pin *pin)
 
 	pin->callback(pin->data);
 	module_put(pin->owner);
+	p2p_pin_count_ending(pin);
 	complete_all(&pin->called);
 	put_pin(pin);
 	return current;
@@ -127,6 +101,7 @@ static struct p2p_pin *alloc_pin(void)
 	init_completion(&pin->published);
 	init_completion(&pin->called);
 	spin_lock_init(&pin->lock);
+	INIT_LIST_HEAD(&pin->mappings);
 
 	/* Listed now, so that nothing can fail once the callback may be due. */
 	pin->table = kzalloc(sizeof(*pin->table), GFP_KERNEL_ACCOUNT);
@@ -192,6 +167,9 @@ int peerdma_nvp2p_get(struct module *owner, u64 vaddr, u64 size,
 	}
 
 	__module_get(owner);
+	pin->process = get_pid(task_tgid(current));
+	pin->mm = current->mm;
+	mmgrab(pin->mm);
 	fill_table(pin, vaddr & PAGE_MASK);
 	*page_table = pin->table;
 	complete_all(&pin->published);
@@ -234,6 +212,7 @@ int peerdma_nvp2p_free(struct nvidia_p2p_page_table *page_table)
 		page_table->pages = NULL;
 		page_table->entries = 0;
 		page_table->mapped = NVIDIA_P2P_UNINITIALIZED;
+		p2p_pin_count_ending(pin);
 		put_pin(pin);
 	}
 	put_pin(pin);
@@ -247,10 +226,10 @@ static bool count_mappings(struct p2p_pin *pin, int change)
 	bool live;
 
 	spin_lock(&pin->lock);
-	pin->mappings += change;
+	pin->nr_mappings += change;
 	live = pin->table;
 	if (live)
-		pin->table->mapped = NVIDIA_P2P_PINNED | (pin->mappings ? NVIDIA_P2P_MAPPED : 0);
+		pin->table->mapped = NVIDIA_P2P_PINNED | (pin->nr_mappings ? NVIDIA_P2P_MAPPED : 0);
 	spin_unlock(&pin->lock);
 	return live;
 }
@@ -267,6 +246,7 @@ static int build_sgt(struct p2p_mapping *m)
 
 static int map_segments(struct p2p_mapping *m)
 {
+	struct iommu_domain *domain = iommu_get_domain_for_dev(m->map.dev);
 	struct nvidia_p2p_dma_mapping *map = &m->map;
 	struct scatterlist *sg;
 	int i;
@@ -275,6 +255,9 @@ static int map_segments(struct p2p_mapping *m)
 	if (dma_map_sgtable(map->dev, &m->sgt, map->direction, DMA_ATTR_SKIP_CPU_SYNC))
 		return -ENOMEM;
 	dma_sync_sgtable_for_device(map->dev, &m->sgt, map->direction);
+	m->mapped = true;
+	if (domain && domain->type & __IOMMU_DOMAIN_DMA_API)
+		m->domain = domain;
 	map->sgt = &m->sgt;
 	map->entries = m->sgt.nents;
 
@@ -290,17 +273,31 @@ static int map_segments(struct p2p_mapping *m)
 	return 0;
 }
 
-/* Undoes as much as was done. */
-static void free_mapping(struct p2p_mapping *m)
+/* The device can no longer reach the pages through this mapping. */
+void p2p_mapping_unpin(struct p2p_mapping *m)
 {
-	if (m->map.sgt)
-		dma_unmap_sgtable(m->map.dev, &m->sgt, m->map.direction, 0);
+	count_mappings(m->pin, -1);
+	put_pin(m->pin);
+	m->pin = NULL;
+}
+
+/* Undoes as much as was done. */
+void p2p_mapping_free(struct p2p_mapping *m)
+{
+	if (m->mapped)
+		dma_unmap_sgtable(m->map.dev, &m->sgt, m->map.direction,
+				  m->pin ? 0 : DMA_ATTR_SKIP_CPU_SYNC);
+	if (m->scratch) {
+		if (p2p_mapping_translates(m))
+			iommu_flush_iotlb_all(m->domain);
+		__free_page(m->scratch);
+	}
 	sg_free_table(&m->sgt);
 	kvfree(m->map.hw_address);
 	kvfree(m->map.hw_len);
 	put_device(m->map.dev);
-	count_mappings(m->pin, -1);
-	put_pin(m->pin);
+	if (m->pin)
+		p2p_mapping_unpin(m);
 	kfree(m);
 }
 
@@ -330,19 +327,25 @@ int peerdma_nvp2p_map(struct device *dev, struct nvidia_p2p_page_table *page_tab
 	m->map.direction = direction;
 
 	err = count_mappings(m->pin, 1) ? build_sgt(m) ?: map_segments(m) : -ESTALE;
-	if (err)
-		free_mapping(m);
-	else
-		*map = &m->map;
-	return err;
+	if (err) {
+		p2p_mapping_free(m);
+		return err;
+	}
+	p2p_mapping_list(m);
+	*map = &m->map;
+	return 0;
 }
 EXPORT_SYMBOL_GPL(peerdma_nvp2p_map);
 
 int peerdma_nvp2p_unmap(struct nvidia_p2p_dma_mapping *map)
 {
+	struct p2p_mapping *m;
+
 	if (!map)
 		return -EINVAL;
-	free_mapping(container_of(map, struct p2p_mapping, map));
+	m = container_of(map, struct p2p_mapping, map);
+	p2p_mapping_unlist(m);
+	p2p_mapping_free(m);
 	return 0;
 }
 EXPORT_SYMBOL_GPL(peerdma_nvp2p_unmap);

@@ -15,7 +15,7 @@ compat_commands = [
 
 foreach machine : [
   ['compat', 'quick', []],
-  ['compat-jetson', 'quick', ['--gpu', 'jetson']],
+  ['compat-jetson', 'quick', ['--gpu', 'jetson', '--iommu', 'lazy']],
   ['compat-debug', 'slow', ['--kernel', 'debug']],
   ['compat-no-iommu', 'slow', ['--gpu', 'jetson', '--iommu', 'off']],
   ['compat-l4t35', 'slow', ['--gpu', 'jetson', '--arch', 'arm64', '--kernel', '5.10']],

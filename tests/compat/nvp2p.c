@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Jetson's nv-p2p interface, through nvp2p-driver. T1 to T10 are in docs/from-nv-p2p.md. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -38,6 +39,15 @@ static char *pinned_pages(unsigned flags)
 	char *pages = pages_alloc(SIZE);
 
 	OK(get(0, pages, SIZE, flags));
+	return pages;
+}
+
+static char *shared_pages(int file)
+{
+	char *pages = mmap(NULL, SIZE, PROT_READ | PROT_WRITE,
+			   MAP_SHARED | (file < 0 ? MAP_ANONYMOUS : 0), file, 0);
+
+	CHECK(pages != MAP_FAILED);
 	return pages;
 }
 
@@ -182,27 +192,87 @@ CASE(t1_cuda_buffers_are_unpinned_and_freed_in_turn)
 	}
 }
 
-/* Shared, like CUDA's on a Jetson: old kernels copy a private page on a write after mprotect. */
-CASE(t2_mprotect_fork_and_madvise_leave_a_pin_alone)
+/* The card copies from a slot's first page to its second. Returns whether @pages show it. */
+static bool card_reaches(char *pages, unsigned slot)
 {
-	char *pages = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	pid_t pid;
+	memset(pages + PAGE, 0, CARD_BYTES);
+	peerdma_pattern_fill(pages, CARD_BYTES, 1);
+	OK(CALL(TO_CARD, .slot = slot));
+	OK(CALL(FROM_CARD, .slot = slot, .address = PAGE));
+	return peerdma_pattern_check(pages + PAGE, CARD_BYTES, NULL) == CARD_BYTES;
+}
 
-	OK(get(0, pages, SIZE, 0));
-	ask(MAP_PAGES, 0);
-	OK(mprotect(pages, SIZE, PROT_READ));
-	OK(mprotect(pages, SIZE, PROT_READ | PROT_WRITE));
-	pid = fork();
+static void fork_and_reap(void)
+{
+	pid_t pid = fork();
+
 	if (!pid)
 		_exit(0);
 	OK(wait_for(pid));
-	OK(madvise(pages + SIZE - PAGE, PAGE, MADV_DONTNEED));
-	EQ(totals().callbacks, 0);
+}
 
-	peerdma_pattern_fill(pages, CARD_BYTES, 1);
-	OK(CALL(TO_CARD, .address = 0));
-	OK(CALL(FROM_CARD, .address = PAGE));
-	EQ(peerdma_pattern_check(pages + PAGE, CARD_BYTES, NULL), CARD_BYTES);
+static void protect_and_unprotect(char *pages)
+{
+	OK(mprotect(pages, SIZE, PROT_READ));
+	OK(mprotect(pages, SIZE, PROT_READ | PROT_WRITE));
+}
+
+/* The card takes its time, so a callback that was on its way would have come by the last line. */
+CASE(t2_mprotect_fork_and_madvise_leave_a_pin_alone)
+{
+	char *shared = shared_pages(-1), *private = pages_alloc(SIZE);
+
+	OK(get(0, shared, SIZE, 0));
+	OK(get(1, private, SIZE, 0));
+	ask(MAP_PAGES, 0);
+	ask(MAP_PAGES, 1);
+	protect_and_unprotect(shared);
+	fork_and_reap();
+	OK(madvise(shared, SIZE, MADV_DONTNEED));
+	OK(madvise(private, SIZE, MADV_COLD));
+
+	CHECK(card_reaches(shared, 0));
+	CHECK(card_reaches(private, 1));
+	EQ(totals().callbacks, 0);
+}
+
+CASE(discarding_private_memory_calls_back)
+{
+	OK(madvise(pinned_pages(0) + SIZE - PAGE, PAGE, MADV_DONTNEED));
+	EVENTUALLY(totals().callbacks == 1);
+	EVENTUALLY(!system_status().buffers);
+}
+
+CASE(a_punched_hole_and_truncation_call_back)
+{
+	int file = memfd_create("frames", 0);
+	char *pages;
+
+	OK(ftruncate(file, SIZE));
+	pages = shared_pages(file);
+	OK(get(0, pages, SIZE / 2, 0));
+	OK(get(1, pages + SIZE / 2, SIZE / 2, 0));
+
+	OK(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, PAGE, PAGE));
+	EVENTUALLY(ask(QUERY, 0).callbacks == 1);
+	EQ(ask(QUERY, 1).callbacks, 0);
+	OK(ftruncate(file, SIZE - PAGE));
+	EVENTUALLY(ask(QUERY, 1).callbacks == 1);
+}
+
+/* Linux 5.10 copies a pinned page on this write, and later kernels do not. */
+CASE(a_copy_on_write_calls_back_or_does_not_happen)
+{
+	char *pages = pinned_pages(CALLBACK_KEEPS_ALL);
+
+	ask(MAP_PAGES, 0);
+	protect_and_unprotect(pages);
+	if (card_reaches(pages, 0))
+		EQ(totals().callbacks, 0);
+	else
+		EVENTUALLY(totals().callbacks == 1);
+	ask(UNMAP_PAGES, 0);
+	ask(FREE_TABLE, 0);
 }
 
 static void *unmap_pages(void *pages)
@@ -357,6 +427,81 @@ CASE(pages_outlive_a_callback_that_leaves_a_mapping)
 	EQ(system_status().buffers, 0);
 }
 
+/* A child maps pages for the card and is killed. We share them, and so see what becomes of them. */
+static char *orphaned_pages(bool unmap_first)
+{
+	char *pages = shared_pages(-1);
+	pid_t pid;
+
+	ask(QUERY, 0);
+	pid = fork();
+	if (!pid) {
+		OK(get(0, pages, SIZE, CALLBACK_KEEPS_MAPPINGS | CALLBACK_KFREES));
+		ask(MAP_PAGES, 0);
+		CHECK(card_reaches(pages, 0));
+		if (unmap_first) {
+			OK(munmap(pages, SIZE));
+			ask(FROM_CARD, 0);
+			EQ(system_status().pinned_bytes, SIZE);
+		}
+		raise(SIGKILL);
+	}
+	EQ(wait_for(pid), 128 + SIGKILL);
+	return pages;
+}
+
+static void set_bound(bool bound)
+{
+	OK(shell("echo %s >/sys/bus/pci/drivers/nvp2p-driver/%s", pci_find(0x1234, 0x11e8, 0),
+		 bound ? "bind" : "unbind"));
+}
+
+CASE(an_iommu_cuts_the_card_off_from_a_dead_process_and_from_nobody_else)
+{
+	if (!iommu_translates())
+		skip("needs an IOMMU");
+
+	for (int unmap_first = 0; unmap_first < 2; unmap_first++) {
+		char *pages = orphaned_pages(unmap_first), *next = pages_alloc(SIZE);
+
+		EVENTUALLY(!system_status().buffers);
+		CHECK(!card_reaches(pages, 0));
+
+		/* The next user does not get the bus addresses that the card still has. */
+		OK(get(1, next, SIZE, 0));
+		ask(MAP_PAGES, 1);
+		CHECK(!card_reaches(next, 0));
+		CHECK(card_reaches(next, 1));
+
+		ask(UNMAP_PAGES, 0);
+		CHECK(card_reaches(next, 1));
+		ask(PUT_PAGES, 1);
+	}
+}
+
+CASE(without_an_iommu_a_late_unmap_gives_the_pages_back)
+{
+	if (iommu_translates())
+		skip("needs the IOMMU off");
+
+	CHECK(card_reaches(orphaned_pages(false), 0));
+	EQ(system_status().pinned_bytes, SIZE);
+	ask(UNMAP_PAGES, 0);
+	EQ(system_status().buffers, 0);
+}
+
+CASE(an_unbind_ends_what_a_dead_process_left)
+{
+	orphaned_pages(false);
+	ask(FROM_CARD, 0);
+	EVENTUALLY(system_status().pinned_bytes == (iommu_translates() ? 0 : SIZE));
+
+	set_bound(false);
+	EQ(system_status().buffers, 0);
+	ask(UNMAP_PAGES, 0);
+	set_bound(true);
+}
+
 CASE(address_and_size_are_rounded_down)
 {
 	char *pages = pages_alloc(SIZE);
@@ -382,6 +527,13 @@ CASE(bad_requests_pin_nothing)
 	EQ(CALL(UNMAP_PAGES), -EINVAL);
 	OK(CALL(FREE_TABLE));
 	EQ(totals().callbacks, 0);
+}
+
+CASE(a_pin_counts_as_pinned_and_not_as_locked)
+{
+	pinned_pages(0);
+	OK(shell("grep -q '^VmPin:.* %zu kB' /proc/%d/status", SIZE / KIB, getpid()));
+	OK(shell("grep -q '^VmLck:.* 0 kB' /proc/%d/status", getpid()));
 }
 
 CASE(the_memlock_limit_holds_and_a_put_makes_room_at_once)

@@ -15,8 +15,12 @@
  * are inline, so no symbol clashes with nvidia.ko. Every call may sleep.
  *
  * A pin's callback runs exactly once: in nvidia_p2p_put_pages(), or in a worker when the process
- * unmaps any of the pages or ends. The pages stay pinned until it has returned, the table has been
- * given to nvidia_p2p_free_page_table() and every DMA mapping has been undone, in any order.
+ * ends or loses any of the pages, by an unmap, MADV_DONTNEED, a punched hole, truncation or a copy
+ * on write. The pages stay pinned until it has returned, the table has been given to
+ * nvidia_p2p_free_page_table() and every DMA mapping has been undone, in any order.
+ *
+ * A mapping that outlasts the first two and the process is cut off from the pages: at once behind an
+ * IOMMU, and otherwise when the device's driver is unbound. It may still be unmapped afterwards.
  */
 
 #define NVIDIA_P2P_MAJOR_VERSION_MASK 0xffff0000

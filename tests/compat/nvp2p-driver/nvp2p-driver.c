@@ -55,7 +55,7 @@ static void free_callback(void *data)
 	if (slot->flags & CALLBACK_PUTS)
 		WARN_ON(nvidia_p2p_put_pages(slot->table));
 	if (!(slot->flags & CALLBACK_KEEPS_ALL)) {
-		for (i = 0; i < MAPS; i++)
+		for (i = 0; i < MAPS && !(slot->flags & CALLBACK_KEEPS_MAPPINGS); i++)
 			nvidia_p2p_free_dma_mapping(xchg(&slot->maps[i], NULL));
 		WARN_ON(nvidia_p2p_free_page_table(slot->table));
 	}

@@ -21,6 +21,7 @@
 #define GET_WITH_MMAP_LOCK 0x40
 #define PUT_WITH_MMAP_LOCK 0x80
 #define MAP_WITH_TINY_MASK 0x100
+#define CALLBACK_KEEPS_MAPPINGS 0x200
 
 struct request {
 	__u32 slot, map;
