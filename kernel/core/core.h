@@ -19,6 +19,9 @@
 #ifndef PEERDMA_CORE_H
 #define PEERDMA_CORE_H
 
+/* The core keeps the uAPI's values of the flags that <linux/peerdma.h> moves for drivers. */
+#define PEERDMA_BUILDING_CORE
+
 #include <linux/cdev.h>
 #include <linux/device.h>
 #include <linux/dma-direction.h>
@@ -192,6 +195,12 @@ enum pd_map_state {
 	PD_MAP_DETACHED,		/* somebody has taken on the second phase */
 };
 
+/* What a kernel driver attaches to a mapping of its own. */
+struct pd_map_owner {
+	void *priv;
+	void (*release)(void *priv);
+};
+
 struct peerdma_mapping {
 	struct pd_object obj;
 	struct pd_buffer *buf;
@@ -209,6 +218,7 @@ struct peerdma_mapping {
 	unsigned int nr_extents;
 	unsigned int max_extents;
 	void *private;			/* of the source, or of bar.c */
+	struct pd_map_owner owner;
 
 	struct list_head buffer_node;	/* under buf->lock */
 
@@ -220,11 +230,14 @@ struct peerdma_mapping {
 	enum peerdma_reason reason;
 	ktime_t stop_began;
 	struct peerdma_stream *stream;
+	bool release_due;		/* its driver has unmapped it, so the detach releases it */
 
 	/* Under dev->gate. */
 	int error;
 	unsigned int arming;
+	unsigned long next_fence;	/* dev->fences + 1 at its last peerdma_begin(), or 0 */
 
+	atomic_t syncing;		/* raised under dev->gate; holds off the unmap */
 	struct delayed_work work;
 	struct completion detached;
 };
@@ -257,6 +270,7 @@ struct peerdma_device {
 	unsigned int nr_active;		/* uses of the driver or the DMA API; holds off unbind */
 	bool gone;
 	bool frozen;			/* the PCI core is recovering or resetting it */
+	bool needs_reset;		/* the fence may be all that holds an engine back */
 	enum peerdma_reason fence_reason;
 	wait_queue_head_t wait;
 
@@ -270,6 +284,8 @@ struct peerdma_device {
 	bool fenced;			/* written under both locks */
 	bool failed;			/* its driver has asked for a fence */
 	unsigned int arming;
+	unsigned long fences;		/* so far */
+	unsigned long fences_known;	/* to the driver, which has asked for the device since */
 	struct pd_irq *irqs;
 };
 
@@ -351,12 +367,13 @@ void pd_pages_unpin(struct pd_pages *p);
 extern const struct pd_object_ops pd_mapping_ops;
 struct peerdma_mapping *pd_mapping_create(struct pd_call *call, struct peerdma_device *dev,
 					  struct pd_handle *handle, struct pd_buffer *buf,
-					  u64 offset, u64 length, u32 flags, struct pd_why *why);
+					  u64 offset, u64 length, u32 flags,
+					  const struct pd_map_owner *owner, struct pd_why *why);
 int pd_mapping_add(struct peerdma_mapping *map, s64 offset, u64 address, u64 length,
 		   struct pd_why *why);
 int pd_mapping_check_reach(struct peerdma_mapping *map, phys_addr_t phys, u64 length,
 			   struct pd_why *why);
-void pd_mapping_sync(struct peerdma_mapping *map, u64 offset, u64 length, bool for_device);
+int pd_mapping_error(const struct peerdma_mapping *map);
 void pd_mapping_unmap(struct peerdma_mapping *map);
 void pd_mapping_detach(struct peerdma_mapping *map);
 

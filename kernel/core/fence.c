@@ -99,11 +99,13 @@ void pd_device_fence(struct peerdma_device *dev, enum peerdma_reason reason)
 	if (dev->fenced)
 		return;
 
+	WRITE_ONCE(dev->fence_reason, reason);
+	dev->needs_reset = true;
 	spin_lock_irq(&dev->gate);
 	WRITE_ONCE(dev->fenced, true);
 	WRITE_ONCE(dev->failed, false);
+	WRITE_ONCE(dev->fences, dev->fences + 1);
 	spin_unlock_irq(&dev->gate);
-	dev->fence_reason = reason;
 	pd_handles_hide_bars(dev);
 
 	if (dev->ops->fence)
@@ -121,6 +123,8 @@ void pd_device_fence(struct peerdma_device *dev, enum peerdma_reason reason)
 	}
 	end_live_streams(dev);
 	pd_handles_notify(dev, PEERDMA_EVENT_FENCED, reason);
+	if (dev->ops->fenced)
+		dev->ops->fenced(dev->priv, reason);
 }
 
 bool peerdma_device_is_fenced(const struct peerdma_device *dev)
@@ -156,8 +160,36 @@ void peerdma_device_failed(struct peerdma_device *dev)
 }
 EXPORT_SYMBOL_GPL(peerdma_device_failed);
 
+/*
+ * Give the device the bus back. Unless @was_reset, that is safe only if its engines have no address
+ * of memory that has gone. Returns -EAGAIN if it stays fenced.
+ */
+static int unfence(struct peerdma_device *dev, bool was_reset)
+{
+	int err = 0;
+
+	mutex_lock(&dev->lock);
+	if (dev->frozen || (dev->needs_reset && !was_reset)) {
+		err = -EAGAIN;
+	} else {
+		if (!dev->desc.user_driven)
+			pci_set_master(dev->pdev);
+		spin_lock_irq(&dev->gate);
+		WRITE_ONCE(dev->fenced, false);
+		spin_unlock_irq(&dev->gate);
+		pd_handles_changed(dev);
+	}
+	mutex_unlock(&dev->lock);
+	return err;
+}
+
+static int call_reset_hook(struct peerdma_device *dev)
+{
+	return dev->ops->reset ? dev->ops->reset(dev->priv) : 0;
+}
+
 /* Returns -EAGAIN while somebody else has the function. */
-static int try_reset(struct peerdma_device *dev)
+static int reset_and_unfence(struct peerdma_device *dev, int (*reset)(struct pci_dev *pdev))
 {
 	int err;
 
@@ -165,17 +197,27 @@ static int try_reset(struct peerdma_device *dev)
 	if (is_arming(dev) || READ_ONCE(dev->frozen))
 		return -EAGAIN;
 
-	/* Only a try: unbind holds the device lock while it waits for ops_lock. */
-	err = pci_try_reset_function(dev->pdev);
+	err = reset(dev->pdev);
 	if (err == -EAGAIN)
 		return err;
 
 	/* A user-driven device without a reset is held by its IOMMU, or by a trusted opener. */
 	if (err == -ENOTTY && (dev->ops->reset || dev->desc.user_driven))
 		err = 0;
-	if (!err && dev->ops->reset)
-		err = dev->ops->reset(dev->priv);
-	return err ? -EIO : 0;
+	return err || call_reset_hook(dev) ? -EIO : unfence(dev, true);
+}
+
+/* The caller asks for a working device, so it knows that transfers may have been lost. */
+static bool acknowledge_fences(struct peerdma_device *dev)
+{
+	bool works;
+
+	spin_lock_irq(&dev->gate);
+	works = !dev->fenced;
+	if (works)
+		WRITE_ONCE(dev->fences_known, dev->fences);
+	spin_unlock_irq(&dev->gate);
+	return works;
 }
 
 /* Quiesce never waits for this: the device counts as fenced until the reset is over. */
@@ -189,23 +231,13 @@ int pd_device_recover(struct peerdma_device *dev)
 	for (;;) {
 		if (READ_ONCE(dev->gone))
 			return -ENODEV;
-		if (!READ_ONCE(dev->fenced))
+		if (acknowledge_fences(dev))
 			return 0;
 
-		err = try_reset(dev);
-		mutex_lock(&dev->lock);
-		if (!err && dev->frozen)
-			err = -EAGAIN;
-		if (!err) {
-			if (!dev->desc.user_driven)
-				pci_set_master(dev->pdev);
-			spin_lock_irq(&dev->gate);
-			WRITE_ONCE(dev->fenced, false);
-			spin_unlock_irq(&dev->gate);
-			pd_handles_changed(dev);
-		}
-		mutex_unlock(&dev->lock);
-
+		/* Only a try: unbind holds the device lock while it waits for ops_lock. */
+		err = reset_and_unfence(dev, pci_try_reset_function);
+		if (!err)
+			acknowledge_fences(dev);
 		if (err != -EAGAIN)
 			return err;
 		if (fatal_signal_pending(current))
@@ -223,7 +255,7 @@ int peerdma_reset_device(struct peerdma_device *dev)
 	might_lock(&dev->ops_lock);
 	if (READ_ONCE(dev->failed))
 		fence_if_failed(dev);
-	if (!READ_ONCE(dev->fenced))
+	if (acknowledge_fences(dev))
 		return READ_ONCE(dev->gone) ? -ENODEV : 0;
 
 	if (mutex_lock_killable(&dev->ops_lock))
@@ -234,8 +266,40 @@ int peerdma_reset_device(struct peerdma_device *dev)
 }
 EXPORT_SYMBOL_GPL(peerdma_reset_device);
 
+/* For an error handler, which has the device lock and must not be entered again. */
+static int reset_in_handler(struct pci_dev *pdev)
+{
+	int err;
+
+	pci_save_state(pdev);
+	err = __pci_reset_function_locked(pdev);
+	pci_restore_state(pdev);
+	pci_save_state(pdev);
+	return err;
+}
+
+/*
+ * The PCI core has finished with a device that only its driver uses. That driver may have DMA of
+ * its own, which cannot wait for the next mapping.
+ *
+ * The PCI core does not say whether its reset worked, so an engine in doubt gets one of ours. So
+ * does a device whose hooks count on a reset, after a recovery that may have made none.
+ */
+static void revive(struct peerdma_device *dev, bool after_reset)
+{
+	bool hooks_want_reset = !after_reset && (dev->ops->reset || dev->ops->fence);
+
+	if (READ_ONCE(dev->gone) || !READ_ONCE(dev->fenced) || pci_channel_offline(dev->pdev))
+		return;
+	if (!hooks_want_reset && !READ_ONCE(dev->needs_reset) && !call_reset_hook(dev) &&
+	    !unfence(dev, false))
+		return;
+	if (reset_and_unfence(dev, reset_in_handler))
+		dev_warn(&dev->pdev->dev, "still fenced; its next use will try another reset\n");
+}
+
 /* Our own resets come through here too, and find the device fenced already. */
-static void set_frozen(struct pci_dev *pdev, bool frozen)
+static void freeze(struct pci_dev *pdev)
 {
 	struct peerdma_device *dev = pd_device_from_pci(pdev);
 
@@ -243,21 +307,39 @@ static void set_frozen(struct pci_dev *pdev, bool frozen)
 		return;
 
 	mutex_lock(&dev->lock);
-	WRITE_ONCE(dev->frozen, frozen);
-	if (frozen)
+	WRITE_ONCE(dev->frozen, true);
+	if (!dev->fenced) {
+		bool was_healthy = pdev->is_busmaster && !READ_ONCE(dev->failed);
+
 		pd_device_fence(dev, PEERDMA_REASON_DEVICE_ERROR);
+		dev->needs_reset = !was_healthy;
+	}
 	mutex_unlock(&dev->lock);
 	pd_device_put(dev);
 }
 
-static void freeze(struct pci_dev *pdev)
+static void thaw(struct pci_dev *pdev, bool after_reset)
 {
-	set_frozen(pdev, true);
+	struct peerdma_device *dev = pd_device_from_pci(pdev);
+
+	if (!dev)
+		return;
+
+	mutex_lock(&dev->lock);
+	WRITE_ONCE(dev->frozen, false);
+	mutex_unlock(&dev->lock);
+
+	/* Without a node, whoever has ops_lock is recovering the device or unregistering it. */
+	if (!dev->desc.node && !dev->desc.user_driven && mutex_trylock(&dev->ops_lock)) {
+		revive(dev, after_reset);
+		mutex_unlock(&dev->ops_lock);
+	}
+	pd_device_put(dev);
 }
 
-static void thaw(struct pci_dev *pdev)
+static void resume(struct pci_dev *pdev)
 {
-	set_frozen(pdev, false);
+	thaw(pdev, false);
 }
 
 static pci_ers_result_t error_detected(struct pci_dev *pdev, pci_channel_state_t state)
@@ -283,13 +365,13 @@ static pci_ers_result_t slot_reset(struct pci_dev *pdev)
 static void reset_done(struct pci_dev *pdev)
 {
 	pci_save_state(pdev);
-	thaw(pdev);
+	thaw(pdev, true);
 }
 
 const struct pci_error_handlers peerdma_pci_error_handlers = {
 	.error_detected = error_detected,
 	.slot_reset = slot_reset,
-	.resume = thaw,
+	.resume = resume,
 	.reset_prepare = freeze,
 	.reset_done = reset_done,
 };

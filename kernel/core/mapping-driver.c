@@ -4,10 +4,22 @@
 
 #include "core.h"
 
-static u32 buffer_flags(unsigned int map_flags)
+#define MAP_FLAGS (PD_DIRECTIONS | PEERDMA_MAP_CONTIGUOUS)
+#define HOLDS (PEERDMA_BUFFER_PERSISTENT | PEERDMA_BUFFER_RETAIN)
+#define BUFFER_FLAGS (PEERDMA_BUFFER_READ_ONLY | HOLDS)
+
+/* From a driver's one word to the uAPI's two. */
+static int split_flags(unsigned int flags, u32 *map_flags, u32 *buffer_flags)
 {
-	return (map_flags & PD_DIRECTIONS) == PEERDMA_MAP_DEVICE_READS ?
-		PEERDMA_BUFFER_READ_ONLY : 0;
+	if (flags & ~(MAP_FLAGS << PEERDMA_DRIVER_MAP_SHIFT |
+		      BUFFER_FLAGS << PEERDMA_DRIVER_BUFFER_SHIFT))
+		return -EOPNOTSUPP;
+
+	*map_flags = flags >> PEERDMA_DRIVER_MAP_SHIFT & MAP_FLAGS;
+	*buffer_flags = flags >> PEERDMA_DRIVER_BUFFER_SHIFT;
+	if ((*map_flags & PD_DIRECTIONS) == PEERDMA_MAP_DEVICE_READS)
+		*buffer_flags |= PEERDMA_BUFFER_READ_ONLY;
+	return (*buffer_flags & HOLDS) == HOLDS ? -EINVAL : 0;
 }
 
 /* Where lockdep can tell, a caller that holds the mmap lock gets an error and not a silent hang. */
@@ -32,51 +44,87 @@ static int release_buffer(struct pd_buffer *buf)
 	return err;
 }
 
-static struct peerdma_mapping *map_whole(struct peerdma_device *dev, struct pd_buffer *buf,
-					 unsigned int flags)
+struct peerdma_mapping *peerdma_map(struct peerdma_device *dev, const struct peerdma_map_desc *desc)
 {
+	const struct pd_map_owner owner = { desc->priv, desc->release };
+	u32 map_flags, buffer_flags;
 	struct peerdma_mapping *map;
+	struct pd_buffer *buf;
 	struct pd_why why;
+	int err;
 
+	if (!desc->dmabuf && !current->mm)
+		return ERR_PTR(-EFAULT);
+	err = split_flags(desc->flags, &map_flags, &buffer_flags) ?: pd_check_caller() ?:
+	      peerdma_reset_device(dev);
+	if (err)
+		return ERR_PTR(err);
+
+	if (desc->dmabuf)
+		buf = pd_buffer_pin_dmabuf(desc->dmabuf, desc->address, desc->length, buffer_flags);
+	else
+		buf = pd_buffer_pin_user(desc->address, desc->length, buffer_flags);
 	if (IS_ERR(buf))
 		return ERR_CAST(buf);
 
-	map = pd_mapping_create(NULL, dev, NULL, buf, 0, buf->length, flags, &why);
+	map = pd_mapping_create(NULL, dev, NULL, buf, 0, buf->length, map_flags, &owner, &why);
 	if (IS_ERR(map))
 		release_buffer(buf);
 	return map;
 }
+EXPORT_SYMBOL_GPL(peerdma_map);
 
 struct peerdma_mapping *peerdma_map_user(struct peerdma_device *dev, u64 address, u64 length,
 					 unsigned int flags)
 {
-	int err = current->mm ? pd_check_caller() ?: peerdma_reset_device(dev) : -EFAULT;
+	const struct peerdma_map_desc desc = { .address = address, .length = length, .flags = flags };
 
-	if (err)
-		return ERR_PTR(err);
-	return map_whole(dev, pd_buffer_pin_user(address, length, buffer_flags(flags)), flags);
+	return peerdma_map(dev, &desc);
 }
 EXPORT_SYMBOL_GPL(peerdma_map_user);
 
 struct peerdma_mapping *peerdma_map_dmabuf(struct peerdma_device *dev, struct dma_buf *dmabuf,
 					   u64 offset, u64 length, unsigned int flags)
 {
-	int err = pd_check_caller() ?: peerdma_reset_device(dev);
+	const struct peerdma_map_desc desc = {
+		.dmabuf = dmabuf, .address = offset, .length = length, .flags = flags,
+	};
 
-	if (err)
-		return ERR_PTR(err);
-	return map_whole(dev, pd_buffer_pin_dmabuf(dmabuf, offset, length, buffer_flags(flags)),
-			 flags);
+	return dmabuf ? peerdma_map(dev, &desc) : ERR_PTR(-EINVAL);
 }
 EXPORT_SYMBOL_GPL(peerdma_map_dmabuf);
 
 int peerdma_unmap(struct peerdma_mapping *map)
 {
+	bool detached;
 	int err;
 
 	pd_might_call_provider();
 	err = release_buffer(map->buf);
+
+	mutex_lock(&map->dev->lock);
+	detached = map->state == PD_MAP_DETACHED;
+	map->release_due = !detached;
+	mutex_unlock(&map->dev->lock);
+	if (detached && map->owner.release)
+		map->owner.release(map->owner.priv);
+
 	pd_object_put(&map->obj);
 	return err;
 }
 EXPORT_SYMBOL_GPL(peerdma_unmap);
+
+void *peerdma_mapping_priv(const struct peerdma_mapping *map)
+{
+	return map->owner.priv;
+}
+EXPORT_SYMBOL_GPL(peerdma_mapping_priv);
+
+bool peerdma_mapping_is_gpu_memory(const struct peerdma_mapping *map)
+{
+	const u32 places = PEERDMA_IS_IN_SYSTEM_MEMORY | PEERDMA_IS_IN_DEVICE_MEMORY;
+
+	return map->buf->source->type == PEERDMA_SOURCE_NVIDIA ||
+	       (READ_ONCE(map->buf->properties) & places) == PEERDMA_IS_IN_DEVICE_MEMORY;
+}
+EXPORT_SYMBOL_GPL(peerdma_mapping_is_gpu_memory);

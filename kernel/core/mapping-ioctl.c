@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Mappings that a program holds. */
+#include <linux/dma-mapping.h>
 #include <linux/uaccess.h>
 
 #include "core.h"
@@ -25,7 +26,7 @@ int pd_ioctl_mapping(struct pd_call *call)
 		goto out;
 
 	map = pd_mapping_create(call, handle->dev, handle, container_of(buf, struct pd_buffer, obj),
-				cmd->offset, cmd->length, cmd->flags, &why);
+				cmd->offset, cmd->length, cmd->flags, NULL, &why);
 	err = PTR_ERR_OR_ZERO(map);
 	cmd->out_why = why.code;
 	cmd->out_segments = err == -EFBIG ? why.value : 0;
@@ -101,8 +102,17 @@ static int transfer(struct peerdma_mapping *map, const struct peerdma_transfer *
 		err = -EOPNOTSUPP;
 	pd_device_leave(dev);
 
-	/* If the transfer was cut short, this knows the cause better than the driver does. */
+	/* If the transfer was cut short, these know the cause better than the driver does. */
+	if (t->to_device)
+		return pd_mapping_error(map) ?: err;
 	return peerdma_sync(map, t->offset, t->length, PEERDMA_SYNC_FOR_CPU) ?: err;
+}
+
+/* A mapping that the device may write starts on a cache line, so the offset in it tells. */
+static bool splits_cache_line(struct peerdma_mapping *map, const struct peerdma_ioc_transfer *cmd)
+{
+	return pd_mapping_needs_sync(map) && !(cmd->flags & PEERDMA_TRANSFER_TO_DEVICE) &&
+	       !IS_ALIGNED(cmd->offset | cmd->length, dma_get_cache_alignment());
 }
 
 int pd_ioctl_transfer(struct pd_call *call)
@@ -128,7 +138,7 @@ int pd_ioctl_transfer(struct pd_call *call)
 	if (!map)
 		return -ENOENT;
 
-	err = cmd->done < cmd->length ? transfer(map, &t) : -EINVAL;
+	err = cmd->done < cmd->length && !splits_cache_line(map, cmd) ? transfer(map, &t) : -EINVAL;
 	pd_object_put(&map->obj);
 
 	cmd->done += err ? moved : t.length;

@@ -4,6 +4,7 @@
 #include <linux/iommu.h>
 #include <linux/module.h>
 #include <linux/uaccess.h>
+#include <linux/wait_bit.h>
 
 #include "core.h"
 #include "trace.h"
@@ -87,6 +88,7 @@ static int check_extents(struct peerdma_mapping *map, struct pd_why *why)
 /* The end of quiesce: undo the IOMMU mappings that are ours. */
 void pd_mapping_unmap(struct peerdma_mapping *map)
 {
+	wait_var_event(&map->syncing, !atomic_read(&map->syncing));
 	if (map->buf->in_bar)
 		pd_bar_unmap(map);
 	else if (map->buf->source->unmap)
@@ -191,19 +193,36 @@ static void mapping_free(struct pd_object *obj)
 	kfree(map);
 }
 
-static int mapping_error(struct peerdma_mapping *map)
+/* Whether the device is fenced, or a fence that its driver may not know of has hit the mapping. */
+static bool is_cut_off(const struct peerdma_mapping *map)
+{
+	unsigned long fence = READ_ONCE(map->next_fence);
+	struct peerdma_device *dev = map->dev;
+
+	return READ_ONCE(dev->fenced) ||
+	       (fence > READ_ONCE(dev->fences_known) && fence <= READ_ONCE(dev->fences));
+}
+
+int pd_mapping_error(const struct peerdma_mapping *map)
 {
 	if (atomic_read(&map->buf->revoked))
 		return -ESTALE;
-	return READ_ONCE(map->error) ?: READ_ONCE(map->dev->fenced) ? -EIO : 0;
+	return READ_ONCE(map->error) ?: is_cut_off(map) ? -EIO : 0;
 }
+
+enum peerdma_reason peerdma_mapping_reason(const struct peerdma_mapping *map)
+{
+	return READ_ONCE(map->reason) ?: atomic_read(&map->buf->revoked) ?:
+	       is_cut_off(map) ? READ_ONCE(map->dev->fence_reason) : PEERDMA_REASON_NONE;
+}
+EXPORT_SYMBOL_GPL(peerdma_mapping_reason);
 
 static int mapping_state(struct pd_object *obj, u32 *reason)
 {
 	struct peerdma_mapping *map = container_of(obj, struct peerdma_mapping, obj);
 
 	*reason = atomic_read(&map->buf->revoked) ?: READ_ONCE(map->reason);
-	return mapping_error(map);
+	return pd_mapping_error(map);
 }
 
 const struct pd_object_ops pd_mapping_ops = {
@@ -241,7 +260,8 @@ static void mapping_set_limits(struct peerdma_mapping *map)
 
 struct peerdma_mapping *pd_mapping_create(struct pd_call *call, struct peerdma_device *dev,
 					  struct pd_handle *handle, struct pd_buffer *buf,
-					  u64 offset, u64 length, u32 flags, struct pd_why *why)
+					  u64 offset, u64 length, u32 flags,
+					  const struct pd_map_owner *owner, struct pd_why *why)
 {
 	bool read_only = buf->properties & PEERDMA_IS_READ_ONLY;
 	struct peerdma_mapping *map;
@@ -270,6 +290,8 @@ struct peerdma_mapping *pd_mapping_create(struct pd_call *call, struct peerdma_d
 	map->length = length;
 	map->flags = flags;
 	map->dir = direction_of(flags);
+	if (owner)
+		map->owner = *owner;
 	mapping_set_limits(map);
 	INIT_LIST_HEAD(&map->handle_node);
 	INIT_LIST_HEAD(&map->unstarted_node);
@@ -317,8 +339,9 @@ int peerdma_begin(struct peerdma_mapping *map)
 	int err;
 
 	spin_lock_irqsave(&dev->gate, flags);
-	err = mapping_error(map);
+	err = pd_mapping_error(map);
 	if (!err) {
+		WRITE_ONCE(map->next_fence, dev->fences + 1);
 		map->arming++;
 		dev->arming++;
 	}
@@ -341,30 +364,40 @@ void peerdma_end(struct peerdma_mapping *map)
 }
 EXPORT_SYMBOL_GPL(peerdma_end);
 
-/* The caller keeps quiesce from unmapping meanwhile. */
-void pd_mapping_sync(struct peerdma_mapping *map, u64 offset, u64 length, bool for_device)
+/* Not under peerdma_begin(): a fence cuts that wait short, and this needs the IOMMU entries. */
+static int sync_step(struct peerdma_mapping *map, u64 offset, u64 length, bool for_device)
 {
-	if (!map->dev->coherent && map->buf->source->sync)
-		map->buf->source->sync(map, offset, length, for_device);
+	unsigned long flags;
+	bool sync;
+	int err;
+
+	spin_lock_irqsave(&map->dev->gate, flags);
+	err = pd_mapping_error(map);
+	sync = !err && pd_mapping_needs_sync(map);
+	if (sync)
+		atomic_inc(&map->syncing);
+	spin_unlock_irqrestore(&map->dev->gate, flags);
+	if (!sync)
+		return err;
+
+	map->buf->source->sync(map, offset, length, for_device);
+	if (atomic_dec_and_test(&map->syncing))
+		wake_up_var(&map->syncing);
+	return 0;
 }
 
 int peerdma_sync(struct peerdma_mapping *map, u64 offset, u64 length, unsigned int flags)
 {
-	unsigned long irq_flags;
 	int err;
 
 	if (flags & ~PEERDMA_SYNC_FOR_DEVICE || !pd_range_ok(offset, length, map->length))
 		return -EINVAL;
 
-	/* Not peerdma_begin(): a fence cuts that wait short, and this needs the IOMMU entries. */
+	/* In steps, because a teardown waits for the one that is under way. */
 	do {
-		u64 step = map->dev->coherent ? length : min_t(u64, length, SZ_256K);
+		u64 step = pd_mapping_needs_sync(map) ? min_t(u64, length, SZ_256K) : length;
 
-		spin_lock_irqsave(&map->dev->gate, irq_flags);
-		err = mapping_error(map);
-		if (!err)
-			pd_mapping_sync(map, offset, step, flags & PEERDMA_SYNC_FOR_DEVICE);
-		spin_unlock_irqrestore(&map->dev->gate, irq_flags);
+		err = sync_step(map, offset, step, flags & PEERDMA_SYNC_FOR_DEVICE);
 		offset += step;
 		length -= step;
 	} while (length && !err);

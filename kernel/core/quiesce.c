@@ -120,6 +120,9 @@ static void retire(struct peerdma_mapping *map)
 		pd_stream_end(map->stream, map->error);
 		pd_stream_disconnect(map->stream);
 	}
+	/* Nobody has seen the engine of a fenced device go idle. */
+	if (dev->fenced)
+		dev->needs_reset = true;
 	if (dev->desc.user_driven)
 		pd_device_halt(dev);
 	pd_device_flush(dev);
@@ -215,10 +218,12 @@ static int detach(struct peerdma_mapping *map)
 	struct peerdma_device *dev = map->dev;
 	struct pd_buffer *buf = map->buf;
 	enum pd_map_state state;
+	bool release;
 
 	mutex_lock(&buf->lock);
 	mutex_lock(&dev->lock);
 	state = map->state;
+	release = map->release_due && map->owner.release;
 	if (state == PD_MAP_IDLE) {
 		map->state = PD_MAP_DETACHED;
 		list_del(&map->buffer_node);
@@ -248,6 +253,8 @@ static int detach(struct peerdma_mapping *map)
 		pd_stream_unpin(map->stream);
 	atomic_dec(&buf->nr_mappings);
 	pd_buffer_put_pin(buf);
+	if (release)
+		map->owner.release(map->owner.priv);
 	pd_device_leave(dev);
 	complete_all(&map->detached);
 	pd_object_put(&map->obj);

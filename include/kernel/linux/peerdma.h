@@ -14,7 +14,7 @@
  *
  * Two locking rules hold on every platform, and lockdep reports a breach of either:
  *
- * 1. Call peerdma_map_user(), peerdma_map_dmabuf(), peerdma_unmap(), peerdma_pin_pages() and
+ * 1. Call peerdma_map() and its two short forms, peerdma_unmap(), peerdma_pin_pages() and
  *    peerdma_unregister_device() without the mmap lock, in either mode, and without any lock that
  *    the stop hook takes. So not from an mmap, fault or vm_ops close handler.
  *
@@ -22,6 +22,29 @@
  *    the hook, nor anyone who holds a lock that it takes, may copy to or from user space, pin
  *    pages, take the mmap lock, or call the GPU driver or dma_buf_*().
  */
+
+/*
+ * A driver pins and maps in one call, so it gives PEERDMA_BUFFER_* and PEERDMA_MAP_* in one word.
+ * In the uAPI the two sets share their bits, so drivers get each set in a byte of its own. The
+ * lowest byte is refused: a value from user space could mean either, and must be translated.
+ */
+#define PEERDMA_DRIVER_MAP_SHIFT 8
+#define PEERDMA_DRIVER_BUFFER_SHIFT 16
+
+#ifndef PEERDMA_BUILDING_CORE
+#undef PEERDMA_MAP_DEVICE_READS
+#undef PEERDMA_MAP_DEVICE_WRITES
+#undef PEERDMA_MAP_CONTIGUOUS
+#undef PEERDMA_BUFFER_READ_ONLY
+#undef PEERDMA_BUFFER_PERSISTENT
+#undef PEERDMA_BUFFER_RETAIN
+#define PEERDMA_MAP_DEVICE_READS (0x1U << PEERDMA_DRIVER_MAP_SHIFT)
+#define PEERDMA_MAP_DEVICE_WRITES (0x2U << PEERDMA_DRIVER_MAP_SHIFT)
+#define PEERDMA_MAP_CONTIGUOUS (0x4U << PEERDMA_DRIVER_MAP_SHIFT)
+#define PEERDMA_BUFFER_READ_ONLY (0x1U << PEERDMA_DRIVER_BUFFER_SHIFT)
+#define PEERDMA_BUFFER_PERSISTENT (0x2U << PEERDMA_DRIVER_BUFFER_SHIFT)
+#define PEERDMA_BUFFER_RETAIN (0x4U << PEERDMA_DRIVER_BUFFER_SHIFT)
+#endif
 
 struct device;
 struct dma_buf;
@@ -122,12 +145,16 @@ enum peerdma_stop_answer {
  *	the device no longer reaches the mapping (or never did), -EBUSY or an enum
  *	peerdma_stop_answer to be asked again, or another error to have the device fenced at once.
  *	Do not wait: the core polls, and keeps the time. Complete a stream's finished slots here.
- *	It is also called for every mapping when the device is fenced. Calls for one device never
- *	overlap. May sleep, under rule 2.
+ *	It is also called for every mapping when the device is fenced; peerdma_mapping_reason() tells
+ *	the cases apart. Calls for one device never overlap. May sleep, under rule 2.
  * @fence: Cut off all of the device's DMA, for a device on which clearing Bus Master Enable is not
  *	the way. Same context as @stop.
+ * @fenced: The device has been cut off, so the driver's own DMA and its MSI have ceased too. Unless
+ *	a reset or a PCIe recovery is under way, they come back only with peerdma_reset_device(),
+ *	which is a worker's job. Same context as @stop.
  * @reset: Bring a fenced device back. Runs after the PCI function reset, or in its place if there
- *	is none, with bus mastering still off. Return 0 only if every engine is idle.
+ *	is none, with bus mastering still off. Return 0 only if every engine is idle. It can run
+ *	inside the driver's own call of pci_reset_function(), with the device lock held.
  * @open: Admit the current process to a user-driven device.
  * @close: Its opener has gone, with all mappings and interrupts.
  * @configure: Take a user-driven device's settings. Bus mastering is not turned on meanwhile, but
@@ -146,6 +173,7 @@ enum peerdma_stop_answer {
 struct peerdma_device_ops {
 	int (*stop)(void *priv, struct peerdma_mapping *map);
 	void (*fence)(void *priv);
+	void (*fenced)(void *priv, enum peerdma_reason reason);
 	int (*reset)(void *priv);
 
 	int (*open)(void *priv);
@@ -212,7 +240,8 @@ void peerdma_unregister_device(struct peerdma_device *dev);
  * peerdma_reset_device() - bring a fenced device back
  * @dev: the device
  *
- * Making a mapping does this too. May sleep for the length of a PCI reset.
+ * Mappings whose transfers the fence cut short work again afterwards. Making a mapping does this
+ * too. Resets only a device that is still fenced, and then sleeps for the length of a PCI reset.
  *
  * Return: 0 if the device works, -EIO if it stays fenced, -ENODEV or -EINTR.
  */
@@ -248,33 +277,68 @@ void peerdma_device_set_polled(struct peerdma_device *dev, bool polled);
  */
 void peerdma_signal_irq(struct peerdma_device *dev, unsigned int index);
 
-/* For pci_driver.err_handler: fences the device on a PCIe error or somebody else's reset. */
+/*
+ * For pci_driver.err_handler. A PCIe error or a reset fences the device. One without a node has the
+ * bus back when the recovery or the reset ends; one with a node is reset by its next use.
+ */
 extern const struct pci_error_handlers peerdma_pci_error_handlers;
 
 /**
- * peerdma_map_user() - pin and map memory of the current process, host or GPU
- * @dev: the device
- * @address: any alignment
+ * struct peerdma_map_desc - memory to pin and map; 0 is each default
+ * @dmabuf: of which the mapping takes its own reference; or NULL for the current process's memory
+ * @address: in the process, or an offset in @dmabuf; any alignment
  * @length: in bytes
- * @flags: PEERDMA_MAP_*
+ * @flags: PEERDMA_MAP_* and PEERDMA_BUFFER_*. With PEERDMA_BUFFER_PERSISTENT the mapping outlives
+ *	cudaFree, munmap and the process. With PEERDMA_BUFFER_RETAIN cudaFree revokes it, but the
+ *	memory of an engine that does not stop can be kept, which spares the device a fence.
+ * @priv: for peerdma_mapping_priv(); the stop hook can see it before peerdma_map() returns
+ * @release: Frees @priv once no hook can see it: in peerdma_unmap(), or if that gave -EBUSY, in a
+ *	worker or peerdma_unregister_device(). May sleep, but not for a lock that is held across a
+ *	call of peerdma. Does not run if peerdma_map() fails.
+ */
+struct peerdma_map_desc {
+	struct dma_buf *dmabuf;
+	u64 address;
+	u64 length;
+	unsigned int flags;
+	void *priv;
+	void (*release)(void *priv);
+};
+
+/**
+ * peerdma_map() - pin and map memory, host or GPU
+ * @dev: the device
+ * @desc: is copied
  *
  * Never call it with the mmap lock held (rule 1).
  *
  * Return: the mapping or an ERR_PTR(): -EFAULT for memory that cannot be pinned, -EDQUOT past
- * RLIMIT_MEMLOCK, -ENOSPC for a full BAR1, -ERANGE outside the DMA mask, -EFBIG if not contiguous.
+ * RLIMIT_MEMLOCK, -ENOSPC for a full BAR1, -ERANGE outside the DMA mask, -EFBIG if not contiguous,
+ * -EOPNOTSUPP for an unknown flag, -EINVAL or -EACCES for flags that contradict each other.
+ */
+struct peerdma_mapping *peerdma_map(struct peerdma_device *dev, const struct peerdma_map_desc *desc);
+
+/**
+ * peerdma_map_user() - peerdma_map() for memory of the current process
+ * @dev: the device
+ * @address: any alignment
+ * @length: in bytes
+ * @flags: as in struct peerdma_map_desc
+ *
+ * Return: as peerdma_map().
  */
 struct peerdma_mapping *peerdma_map_user(struct peerdma_device *dev, u64 address, u64 length,
 					 unsigned int flags);
 
 /**
- * peerdma_map_dmabuf() - pin and map part of a dma-buf
+ * peerdma_map_dmabuf() - peerdma_map() for part of a dma-buf
  * @dev: the device
  * @dmabuf: the mapping takes its own reference
  * @offset: any alignment
  * @length: in bytes
- * @flags: PEERDMA_MAP_*
+ * @flags: as in struct peerdma_map_desc
  *
- * Return: as peerdma_map_user().
+ * Return: as peerdma_map().
  */
 struct peerdma_mapping *peerdma_map_dmabuf(struct peerdma_device *dev, struct dma_buf *dmabuf,
 					   u64 offset, u64 length, unsigned int flags);
@@ -288,6 +352,33 @@ struct peerdma_mapping *peerdma_map_dmabuf(struct peerdma_device *dev, struct dm
  * for it or the device has been fenced.
  */
 int peerdma_unmap(struct peerdma_mapping *map);
+
+/**
+ * peerdma_mapping_priv() - the driver's own pointer; any context
+ * @map: the mapping
+ *
+ * Return: what peerdma_map() was given, or NULL for a mapping that was made in another way.
+ */
+void *peerdma_mapping_priv(const struct peerdma_mapping *map);
+
+/**
+ * peerdma_mapping_reason() - why the stop hook is called, or a mapping is refused; any context
+ * @map: the mapping
+ *
+ * Return: PEERDMA_REASON_DEVICE_ERROR or PEERDMA_REASON_NOT_IDLE for a fence, which the mapping
+ * survives. PEERDMA_REASON_NONE if it works, as when a program stops its stream. Any other reason
+ * has ended it for good.
+ */
+enum peerdma_reason peerdma_mapping_reason(const struct peerdma_mapping *map);
+
+/**
+ * peerdma_mapping_is_gpu_memory() - whether all of a mapping is in a GPU's own memory; any context
+ * @map: the mapping
+ *
+ * Return: true for cudaMalloc and VMM memory, and for a dma-buf that lies wholly in its exporter's
+ * device. False for system memory, which includes all that a Jetson has.
+ */
+bool peerdma_mapping_is_gpu_memory(const struct peerdma_mapping *map);
 
 /**
  * peerdma_mapping_extents() - a mapping's bus segments, merged and trimmed to its bytes
@@ -317,7 +408,9 @@ dma_addr_t peerdma_mapping_address(const struct peerdma_mapping *map, u64 offset
  * that is half armed. End as soon as the engine is armed, not when the transfer is done: a section
  * that outlasts the stop timeout has the device fenced.
  *
- * Return: 0, -ESTALE if the memory is revoked, -EIO if the device is fenced, or -ENODEV.
+ * Return: 0, -ESTALE if the memory is revoked, -ENODEV, or -EIO if the device is fenced. A mapping
+ * that had been begun before a fence may have lost a transfer to it, so it goes on giving -EIO
+ * until peerdma_reset_device(), even if the device has come back by itself.
  */
 int __must_check peerdma_begin(struct peerdma_mapping *map);
 
@@ -334,6 +427,9 @@ void peerdma_end(struct peerdma_mapping *map);
  * @length: in bytes
  * @flags: PEERDMA_SYNC_FOR_DEVICE before, PEERDMA_SYNC_FOR_CPU after
  *
+ * It leaves interrupts as they are, and takes time in proportion to @length. What the device writes
+ * must start and end on a cache line.
+ *
  * Return: 0, -EINVAL, or an error of peerdma_begin().
  */
 int peerdma_sync(struct peerdma_mapping *map, u64 offset, u64 length, unsigned int flags);
@@ -347,10 +443,11 @@ int peerdma_sync(struct peerdma_mapping *map, u64 offset, u64 length, unsigned i
 /**
  * struct peerdma_pin_ops - who holds a pin
  * @owner: the module of the hook, which stays loaded until the pages are unpinned
- * @unmapped: The process has unmapped some of the pages, or has ended. Runs at most once, in a
- *	worker that holds no lock. The munmap or exit waits for it, so that it comes before the
+ * @unmapped: The process no longer has some of the pages, or has ended. Runs at most once, in a
+ *	worker that holds no lock. A munmap or the exit waits for it, so that it comes before the
  *	process's next system call and the closing of its files. That wait ends after 2 seconds,
- *	which breaks the deadlock if the hook needs the mmap lock.
+ *	which breaks the deadlock if the hook needs the mmap lock. After MADV_DONTNEED, a punched
+ *	hole, truncation or a copy on write it comes soon, and nothing waits for it.
  */
 struct peerdma_pin_ops {
 	struct module *owner;
@@ -393,7 +490,8 @@ void peerdma_unpin_pages(struct peerdma_pin *pin);
 /*
  * The device side of a stream. These work in any context, from stream_create until stream_destroy.
  * Call take and arm the engine under a lock that the stop hook takes: take fails once the stream is
- * stopping, so no peerdma_begin() is needed. The core does the cache maintenance.
+ * stopping, so no peerdma_begin() is needed. The core does the cache maintenance in a worker, so
+ * for a non-coherent device a slot is offered, and a frame reaches the program, a little later.
  */
 
 /**
