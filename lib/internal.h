@@ -23,6 +23,7 @@
 #define MIB(bytes) ((double)(bytes) / (1 << 20))
 
 #define PD_MAX_GPUS 64
+#define PD_LARGEST_CACHE_LINE 128U
 
 /* PEERDMA_BUFFER_RETAIN where the GPU driver allows it. Callers cannot give this flag. */
 #define PD_BUFFER_TRY_RETAIN (1U << 31)

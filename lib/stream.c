@@ -18,13 +18,12 @@
 
 /* Slots start on a cache line. Where that is a matter of correctness, on the largest there is. */
 #define SLOT_ALIGN 64U
-#define SLOT_ALIGN_NONCOHERENT 128U
 
 static int read_config(struct peerdma_stream_config *c, const struct pd_device *dev,
 		       const struct peerdma_stream_config *theirs)
 {
 	bool coherent = dev->info.capabilities & PEERDMA_CAN_SKIP_SYNC;
-	uint64_t align = MAX(dev->info.alignment, coherent ? SLOT_ALIGN : SLOT_ALIGN_NONCOHERENT);
+	uint64_t align = MAX(dev->info.alignment, coherent ? SLOT_ALIGN : PD_LARGEST_CACHE_LINE);
 	int err = pd_copy_in(c, sizeof(*c), theirs, offsetof(typeof(*c), slots),
 			     "peerdma_stream_config");
 

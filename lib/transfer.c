@@ -62,10 +62,11 @@ int peerdma_mapping_sync(struct peerdma_mapping *handle, size_t offset, size_t s
 	return err ? pd_fail_kernel(err, "synchronise the mapping") : pd_buffer_check(map->buf);
 }
 
-static int fail_transfer(int err, const struct peerdma_device_info *dev,
-			 const struct peerdma_transfer *t, unsigned long long done)
+static int fail_transfer(int err, const struct pd_mapping *map, const struct peerdma_transfer *t,
+			 unsigned long long done)
 {
 	unsigned long long address = t->device_address + done, length = t->length;
+	const struct peerdma_device_info *dev = &map->dev->info;
 
 	switch (-err) {
 	case EOPNOTSUPP:
@@ -80,6 +81,14 @@ static int fail_transfer(int err, const struct peerdma_device_info *dev,
 		return pd_fail(err, "%s has no channel %u in that direction", dev->name,
 			       t->channel);
 	case EINVAL:
+		if (!(dev->capabilities & PEERDMA_CAN_SKIP_SYNC) && !t->flags &&
+		    map->buf->source == PEERDMA_SOURCE_HOST &&
+		    (t->offset | t->length) % PD_LARGEST_CACHE_LINE)
+			return pd_fail(
+				err,
+				"%s is not cache-coherent, so what it writes must start and end "
+				"on a cache line; round the offset and the length to %u bytes",
+				dev->name, PD_LARGEST_CACHE_LINE);
 		return pd_fail(err,
 			       "%s needs addresses aligned to %u bytes, and lengths in whole units",
 			       dev->name, dev->alignment);
@@ -138,5 +147,5 @@ int peerdma_mapping_transfer(struct peerdma_mapping *handle,
 	};
 	err = map->id ? pd_ioctl(map->dev->ctx, PEERDMA_IOC_TRANSFER, &cmd) : -EOPNOTSUPP;
 	/* The card may have used pages that the program no longer has. */
-	return err ? fail_transfer(err, &map->dev->info, &t, cmd.done) : pd_buffer_check(map->buf);
+	return err ? fail_transfer(err, map, &t, cmd.done) : pd_buffer_check(map->buf);
 }

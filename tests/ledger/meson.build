@@ -16,6 +16,7 @@ boots += [
   ['ledger', 'quick', ledger_cards, ['test-ledger']],
   ['ledger-iommu-off', 'quick', ledger_cards + ['--iommu', 'off'], ['SEED=1000 test-ledger']],
   ['ledger-sanitizer', 'slow', ledger_cards + ['--kernel', 'debug'], ['SEED=2000 test-ledger']],
+  ['ledger-noncoherent', 'slow', ledger_cards + ['--arch', 'arm64', '--noncoherent'], ['test-ledger']],
   ['ledger-long', 'slow', ledger_cards, ['SEED=10000 SCENARIOS=1250 test-ledger']],
   ['ledger-long-iommu-off', 'slow', ledger_cards + ['--iommu', 'off'],
    ['SEED=20000 SCENARIOS=1250 test-ledger']],

@@ -248,7 +248,7 @@ static void finish_packet(bool playback)
 	struct peerdma_buffer *buf;
 	struct peerdma_frame *frame;
 
-	OK(peerdma_buffer_alloc(rig.dev, NULL, config.frame_size, PEERDMA_ALLOC_HOST, &buf));
+	OK(peerdma_buffer_alloc(rig.dev, NULL, config.frame_size + 64, PEERDMA_ALLOC_HOST, &buf));
 	OK(peerdma_stream_create(rig.dev, buf, &config, &stream));
 	set(XDMA_CH_STALL_AFTER, 0);
 	set(XDMA_CH_FRAME_SIZE, playback ? 0 : 64);

@@ -218,10 +218,12 @@ static void press_button(void)
 
 static void check_fenced_and_recover(void)
 {
-	EVENTUALLY(!is_bus_master(cell.card.address));
-	if (has_context())
+	/* A card without a node has the bus back as soon as Linux has finished with it. */
+	if (has_context()) {
+		EVENTUALLY(!is_bus_master(cell.card.address));
 		EQ(await_event(engine.ctx, PEERDMA_EVENT_FENCED).out_reason,
 		   PEERDMA_REASON_DEVICE_ERROR);
+	}
 	EVENTUALLY(engine_state(&engine) == -EIO);
 	check_stream_ended(EIO);
 	engine_run(&engine);
