@@ -324,7 +324,7 @@ bool peerdma_buffer_is_revoked(const struct peerdma_buffer *buf);
  *
  * GPU memory is mapped write-combined. An access after revocation is SIGBUS.
  *
- * Return: 0, -ESTALE, or -EOPNOTSUPP if the exporter allows no mapping.
+ * Return: 0, -ESTALE, or -EOPNOTSUPP if the exporter or the machine allows no mapping.
  */
 int peerdma_buffer_cpu_map(struct peerdma_buffer *buf, void **out);
 

@@ -5,6 +5,7 @@
 
 #include <linux/eventfd.h>
 #include <linux/hrtimer.h>
+#include <linux/iommu.h>
 #include <linux/mm.h>
 #include <linux/scatterlist.h>
 
@@ -27,6 +28,10 @@ static inline void vm_flags_clear(struct vm_area_struct *vma, vm_flags_t flags)
 #ifdef HAVE_GUP_REMOTE_VMAS
 #define get_user_pages_remote(mm, start, count, flags, pages, locked) \
 	get_user_pages_remote(mm, start, count, flags, pages, NULL, locked)
+#endif
+
+#ifndef HAVE_IOMMU_MAP_GFP
+#define iommu_map(domain, iova, phys, size, prot, gfp) iommu_map(domain, iova, phys, size, prot)
 #endif
 
 #ifndef HAVE_HRTIMER_SETUP

@@ -60,6 +60,10 @@ static int map_locked(struct pd_buffer *buf, struct pd_view *view)
 						    "mapping; copy with the exporter's own calls");
 	} else if (buf->source == PEERDMA_SOURCE_NVIDIA) {
 		err = pd_ioctl(buf->ctx, PEERDMA_IOC_VIEW, &cmd);
+		if (err == -EOPNOTSUPP)
+			return pd_fail(err,
+				       "this machine cannot map the GPU's memory for the CPU; use "
+				       "peerdma_buffer_read() and peerdma_buffer_write()");
 		if (!err)
 			err = pd_view_map(
 				view, buf->ctx->fd,

@@ -15,6 +15,7 @@
  *	          stream->sync_lock, a driver's own locks
  *	            stream->lock
  *	              device->gate, context->event_lock
+ *	          the lock of io.c
  */
 #ifndef PEERDMA_CORE_H
 #define PEERDMA_CORE_H

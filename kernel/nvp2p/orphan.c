@@ -82,21 +82,6 @@ static unsigned long time_to_wait(struct p2p_pin *pin)
 	return closing ? EXITING_POLL : 0;
 }
 
-/* Newer kernels take allocation flags. */
-static int map_page(struct iommu_domain *domain, unsigned long iova, struct page *page, int prot)
-{
-	int (*plain)(struct iommu_domain *domain, unsigned long iova, phys_addr_t phys, size_t size,
-		     int prot);
-	int (*with_gfp)(struct iommu_domain *domain, unsigned long iova, phys_addr_t phys,
-			size_t size, int prot, gfp_t gfp);
-
-	plain = _Generic(&iommu_map, typeof(plain) : iommu_map, default : NULL);
-	with_gfp = _Generic(&iommu_map, typeof(with_gfp) : iommu_map, default : NULL);
-	if (plain)
-		return plain(domain, iova, page_to_phys(page), PAGE_SIZE, prot);
-	return with_gfp(domain, iova, page_to_phys(page), PAGE_SIZE, prot, GFP_KERNEL);
-}
-
 /* Returns whether the device has lost its way to the segment's pages. */
 static bool redirect_segment(struct p2p_mapping *m, dma_addr_t address, size_t length)
 {
@@ -104,7 +89,9 @@ static bool redirect_segment(struct p2p_mapping *m, dma_addr_t address, size_t l
 	bool gone = iommu_unmap(m->domain, address, length) >= length;
 	size_t done = 0;
 
-	while (gone && done < length && !map_page(m->domain, address + done, m->scratch, prot)) {
+	while (gone && done < length &&
+	       !iommu_map(m->domain, address + done, page_to_phys(m->scratch), PAGE_SIZE, prot,
+			  GFP_KERNEL)) {
 		done += PAGE_SIZE;
 		cond_resched();
 	}
