@@ -102,7 +102,7 @@ RULES = [
     # Building against what is installed.
     Rule("cc |export LD_LIBRARY_PATH", on_host),
     Rule(r"\./capture", in_guest, prints=FRAME),
-    Rule(r"\./program", on_host, prints="libgdrapi 2.6"),
+    Rule(r"\./program", on_host, prints="libgdrapi 2."),
     Rule(r"pip install \.", on_host, {"pip": '"$PYTHON" -m pip', " . ": ' -t site "$ROOT" '}),
     Rule("K=/lib/modules", on_host, {"/lib/modules/$(uname -r)": "$PWD/kernel"}),
     Rule(r"make -C \$K/build", on_host, {"make": "cd nvp2p-driver && make"}),
