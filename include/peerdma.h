@@ -7,7 +7,7 @@
  *
  * Handles may be released in any order. Releasing one revokes what was built on it, and a revoked
  * handle stays valid until it is released itself. peerdma_close() releases them all. After that a
- * release does nothing, and other calls give -ESTALE. In a forked child handles can only be released.
+ * release does nothing, and other calls give -ESTALE. A forked child can only release handles.
  *
  * A timeout is in milliseconds. A negative one waits for ever, and 0 gives -EAGAIN at once. A wait
  * ends with -ETIMEDOUT, or with -EINTR on a signal.

@@ -31,7 +31,8 @@ static inline void vm_flags_clear(struct vm_area_struct *vma, vm_flags_t flags)
 #endif
 
 #ifndef HAVE_IOMMU_MAP_GFP
-#define iommu_map(domain, iova, phys, size, prot, gfp) iommu_map(domain, iova, phys, size, prot)
+#define iommu_map(domain, iova, phys, size, prot, gfp) \
+	((void)(gfp), iommu_map(domain, iova, phys, size, prot))
 #endif
 
 #ifndef HAVE_HRTIMER_SETUP

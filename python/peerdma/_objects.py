@@ -140,7 +140,8 @@ class Device(Resource):
     def buffer_size(self, shape: int | Sequence[int], dtype: object, slots: int) -> int:
         """How large a buffer such a stream needs."""
         config, size = _config(Layout.parse(shape, dtype), slots), ctypes.c_size_t()
-        check(lib.peerdma_stream_buffer_size(self._open(), ctypes.byref(config), ctypes.byref(size)))
+        device = self._open()
+        check(lib.peerdma_stream_buffer_size(device, ctypes.byref(config), ctypes.byref(size)))
         return size.value
 
     def stream(

@@ -140,7 +140,7 @@ static void choose_order(unsigned number)
 {
 	size_t left = strlen(steps);
 
-	strcpy(cell.order, steps);
+	memcpy(cell.order, steps, sizeof(steps));
 	for (char *at = cell.order; left > 1; at++, number /= left--) {
 		char chosen = at[number % left];
 
