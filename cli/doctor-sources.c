@@ -83,7 +83,8 @@ static void check_dmabuf(struct doctor *d, const struct gpu *gpu, void *pointer)
 
 	check_begin(r, "source.dmabuf");
 	if (gpu->integrated || !(gpu->info.flags & PEERDMA_GPU_DMABUF)) {
-		check_end(r, VERDICT_SKIPPED, "this GPU and driver export no dma-buf for it");
+		check_end(r, VERDICT_SKIPPED,
+			  "this GPU and driver export no dma-buf of cudaMalloc memory");
 		return;
 	}
 

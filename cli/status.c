@@ -57,8 +57,8 @@ static int show_table(struct peerdma *ctx, const struct peerdma_status *status)
 	       status->mappings, human_size((double)status->pinned_bytes, size));
 	if (status->quarantined)
 		printf("%" PRIu64
-		       " quarantined: an engine has not stopped; it is reset once nobody "
-		       "else uses its card\n",
+		       " quarantined: an engine waits for a silent source or sink, or is stuck and is "
+		       "reset once nobody else uses its card\n",
 		       status->quarantined);
 	if (status->parked)
 		printf("%" PRIu64 " parked: the pin goes when the GPU memory is freed\n",

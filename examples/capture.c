@@ -5,7 +5,7 @@
 int main(void)
 {
 	struct peerdma_stream_config config = { sizeof(config), .frame_size = 1920UL * 1080 * 2 };
-	struct peerdma *ctx;
+	struct peerdma *ctx = NULL;
 	struct peerdma_device *dev;
 	struct peerdma_buffer *buf;
 	struct peerdma_stream *stream;
@@ -23,8 +23,10 @@ int main(void)
 		printf("frame %lu is on the GPU at %p\n", frame->sequence, frame->gpu_pointer);
 		peerdma_stream_queue(stream, frame);
 	}
-	return peerdma_close(ctx) != 0; /* stops the card, then unpins */
+	peerdma_close(ctx); /* stops the card, and frees the buffer once that is safe */
+	return 0;
 fail:
 	fprintf(stderr, "%s\n", peerdma_last_error());
+	peerdma_close(ctx);
 	return 1;
 }

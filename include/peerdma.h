@@ -371,9 +371,10 @@ int peerdma_buffer_download(struct peerdma_buffer *buf, size_t offset, void *dst
  * @buf: the buffer, or NULL
  *
  * After -EBUSY the memory is in quarantine: it stays pinned, and a device may still write it. The
- * library frees its own memory once that has ended. Do not reuse yours before
+ * library frees its own memory once that has ended. Do not reuse, free or register yours before
  * PEERDMA_EVENT_BUFFER_RETURNED, or until releasing the buffer again gives 0, which also works
- * after peerdma_close(). Giving it back to the kernel or the GPU driver is safe.
+ * after peerdma_close(). An allocator may hand what it is given to its next caller, as cudaFree
+ * does with small allocations. peerdma_buffer_adopt() does this waiting for you.
  *
  * Return: 0 or -EBUSY. The last release of a buffer gives 0 only if no device can reach it,
  * whatever was released or closed before.

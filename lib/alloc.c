@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Allocating the memory that suits the platform. */
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "gpu.h"
@@ -9,24 +8,6 @@
 
 /* CUDA packs allocations of up to this size into shared blocks. Larger ones begin a block. */
 #define LARGEST_PACKED ((size_t)1 << 20)
-
-static int alloc_pages(struct pd_buffer *buf)
-{
-	void *pages =
-		mmap(NULL, buf->length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-	if (pages == MAP_FAILED)
-		return pd_fail(-ENOMEM, "cannot allocate %.1f MiB of host memory",
-			       MIB(buf->length));
-
-	/* Huge pages make for fewer segments. */
-	madvise(pages, buf->length, MADV_HUGEPAGE);
-	/* A fork would have to copy every pinned page, for a child that cannot use the buffer. */
-	madvise(pages, buf->length, MADV_DONTFORK);
-	buf->host_pointer = buf->block = pages;
-	buf->owned = PD_OWNS_PAGES;
-	return 0;
-}
 
 /* A small buffer has whole pages to itself, so that a device's mapping reaches no neighbour. */
 static size_t alignment_of(size_t length)
@@ -91,7 +72,7 @@ void pd_buffer_free_memory(struct pd_buffer *buf)
 	if (buf->owned == PD_OWNS_ADOPTED)
 		buf->give_back(buf->block);
 	else if (buf->owned == PD_OWNS_PAGES)
-		munmap(buf->block, buf->length);
+		pd_host_pages_free(buf);
 	else if (buf->owned)
 		pd_gpu_free(buf->owned == PD_OWNS_CUDA_HOST ? PD_GPU_HOST : PD_GPU_DEVICE,
 			    buf->block, buf->length, buf->allocation);
@@ -99,7 +80,7 @@ void pd_buffer_free_memory(struct pd_buffer *buf)
 
 static int alloc_host(struct pd_buffer *buf, bool pin)
 {
-	int err = buf->gpu ? alloc_cuda(buf, true) : alloc_pages(buf);
+	int err = buf->gpu ? alloc_cuda(buf, true) : pd_host_pages_alloc(buf);
 
 	return err || !pin ? err : pd_buffer_pin_pages(buf, NULL);
 }

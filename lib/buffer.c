@@ -236,12 +236,13 @@ int pd_buffer_check_anew(const struct pd_buffer *buf)
 		       peerdma_reason_text(reason));
 }
 
-/* Only a mapping shows where an exporter has put its memory. */
-static unsigned properties_of(const struct pd_buffer *buf)
+/* Those of a persistent pin can change: its exporter may move it, or the program unmap it. */
+unsigned pd_buffer_properties(const struct pd_buffer *buf)
 {
 	struct peerdma_ioc_state cmd = { .size = sizeof(cmd), .id = buf->pin.id };
 
-	if (buf->memory != PEERDMA_MEMORY_EXPORTED || pd_ioctl(buf->ctx, PEERDMA_IOC_STATE, &cmd))
+	if (!(buf->properties & PEERDMA_IS_PERSISTENT) ||
+	    pd_ioctl(buf->ctx, PEERDMA_IOC_STATE, &cmd))
 		return buf->properties;
 	return cmd.out_properties;
 }
@@ -259,7 +260,7 @@ int peerdma_buffer_get_info(const struct peerdma_buffer *handle, struct peerdma_
 	ours = (struct peerdma_buffer_info){
 		.source = buf->source,
 		.memory = buf->memory,
-		.properties = properties_of(buf),
+		.properties = pd_buffer_properties(buf),
 		.revoked = revocation(buf),
 		.gpu = buf->gpu ? buf->gpu->ordinal : -1,
 		.length = buf->length,

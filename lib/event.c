@@ -70,6 +70,7 @@ int peerdma_event_read(struct peerdma *handle, int timeout_ms, struct peerdma_ev
 			break;
 		}
 	}
+	pd_reap_quarantined();
 	return err;
 }
 

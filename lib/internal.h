@@ -97,6 +97,7 @@ struct pd_buffer {
 	enum pd_owned owned;
 	void *block; /* what is owned: the allocator's pointer, or the argument of give_back */
 	void (*give_back)(void *block);
+	struct list pages_node; /* under the lock of host-pages.c */
 	uint64_t dmabuf_offset;
 	struct pd_state state;
 
@@ -226,6 +227,7 @@ int pd_buffer_pin(struct pd_buffer *buf, struct peerdma_ioc_buffer *cmd);
 int pd_buffer_pin_host(struct pd_buffer *buf);
 int pd_buffer_finish(struct pd_buffer *buf, int err, struct peerdma_buffer **out);
 bool pd_buffer_is_revoked(const struct pd_buffer *buf);
+unsigned pd_buffer_properties(const struct pd_buffer *buf);
 int pd_buffer_check_anew(const struct pd_buffer *buf);
 void pd_buffer_put(struct pd_buffer *buf);
 int pd_pin_list(struct pd_pin *pin);
@@ -254,6 +256,10 @@ void pd_reap_quarantined(void);
 
 /* alloc.c */
 void pd_buffer_free_memory(struct pd_buffer *buf);
+
+/* host-pages.c */
+int pd_host_pages_alloc(struct pd_buffer *buf);
+void pd_host_pages_free(struct pd_buffer *buf);
 
 /* cache.c */
 struct peerdma_buffer *pd_cache_find(struct pd_context *ctx, uint64_t allocation, char *ptr,

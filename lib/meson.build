@@ -4,9 +4,9 @@ pci_function_source = files('pci-function.c')
 
 lib_sources = copy_sources + pci_function_source + files(
   'alloc.c', 'buffer.c', 'cache.c', 'context.c', 'cuda.c', 'cuda-free.c', 'cuda-stream.c',
-  'device.c', 'error.c', 'event.c', 'feed.c', 'gpu.c', 'handle.c', 'irq.c', 'mapping.c',
-  'pattern.c', 'playback.c', 'register.c', 'release.c', 'ring.c', 'soft.c', 'stream.c', 'sysfs.c',
-  'transfer.c', 'view.c', 'wait.c',
+  'device.c', 'error.c', 'event.c', 'feed.c', 'gpu.c', 'handle.c', 'host-pages.c', 'irq.c',
+  'mapping.c', 'pattern.c', 'playback.c', 'register.c', 'release.c', 'ring.c', 'soft.c',
+  'stream.c', 'sysfs.c', 'transfer.c', 'view.c', 'wait.c',
 )
 lib_arguments = '-DPEERDMA_VERSION="@0@"'.format(meson.project_version())
 

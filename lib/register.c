@@ -143,6 +143,7 @@ void pd_buffer_find_gpu_pointer(struct pd_buffer *buf, pd_cu_context context)
 static int register_host(struct pd_buffer *buf, void *ptr, const struct pd_pointer *p)
 {
 	buf->host_pointer = ptr;
+	buf->allocation = p->allocation;
 	if (buf->gpu)
 		pd_buffer_find_gpu_pointer(buf, p->context);
 	return pd_buffer_may_stay_unpinned(buf->ctx) ? 0 : pd_buffer_pin_pages(buf, p->context);

@@ -82,7 +82,10 @@ int pd_buffer_destroy(struct pd_buffer *buf)
 	bool last = false;
 	int err = 0;
 
-	buf->state.reason = buf->ctx->closed ? PEERDMA_REASON_CLOSED : PEERDMA_REASON_RELEASED;
+	/* An earlier reason stays, because it may say that the memory's contents are gone. */
+	atomic_compare_exchange_strong(&buf->state.reason, &(unsigned){ PEERDMA_REASON_NONE },
+				       buf->ctx->closed ? PEERDMA_REASON_CLOSED :
+							  PEERDMA_REASON_RELEASED);
 	pd_context_remove(buf->ctx, &buf->handle);
 
 	pthread_mutex_lock(&buf->unpin_lock);

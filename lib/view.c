@@ -76,9 +76,27 @@ static int map_locked(struct pd_buffer *buf, struct pd_view *view)
 	return err ? pd_fail_kernel(err, "map the buffer for the CPU") : 0;
 }
 
+/* Such a buffer is not revoked when its host pointer stops leading to its memory. */
+static bool outlives_pointer(const struct pd_buffer *buf)
+{
+	return buf->host_pointer && buf->properties & PEERDMA_IS_PERSISTENT;
+}
+
+static int check_pointer(const struct pd_buffer *buf)
+{
+	if (!outlives_pointer(buf) ||
+	    (buf->source == PEERDMA_SOURCE_HOST ?
+		     !(pd_buffer_properties(buf) & PEERDMA_IS_UNMAPPED) :
+		     pd_cuda_pointer(buf->host_pointer).allocation == buf->allocation))
+		return 0;
+	return pd_fail(-ESTALE,
+		       "the buffer's memory was freed, and only devices can still reach it; "
+		       "copy before the free");
+}
+
 static int cpu_pointer(struct pd_buffer *buf, struct pd_view *view, char **out)
 {
-	int err = 0;
+	int err = check_pointer(buf);
 
 	if (!buf->host_pointer && !view->first_byte) {
 		pthread_mutex_lock(&buf->ctx->lock);
@@ -178,7 +196,8 @@ static inline int copy(struct pd_buffer *buf, size_t offset, void *host, size_t 
 {
 	char *memory = buf->host_pointer ?: buf->quiet_view.first_byte;
 
-	if (!memory || !host || is_exported(buf) || !pd_range_ok(offset, size, buf->length) ||
+	if (!memory || !host || is_exported(buf) || outlives_pointer(buf) ||
+	    !pd_range_ok(offset, size, buf->length) ||
 	    (write && buf->properties & PEERDMA_IS_READ_ONLY) || !pd_buffer_is_known_good(buf))
 		return copy_carefully(buf, offset, host, size, write);
 	return copy_mapped(buf, memory + offset, host, size, write);
@@ -209,10 +228,23 @@ static bool is_kept(const struct pd_buffer *buf)
 
 static int download_kept(struct pd_buffer *buf, size_t offset, void *dst, size_t size)
 {
-	if (!buf->host_pointer)
-		return pd_gpu_copy(buf, offset, dst, size, false);
-	memcpy(dst, buf->host_pointer + offset, size);
-	return 0;
+	int err =
+		buf->host_pointer ? check_pointer(buf) : pd_gpu_copy(buf, offset, dst, size, false);
+
+	if (!err && buf->host_pointer)
+		memcpy(dst, buf->host_pointer + offset, size);
+	return err;
+}
+
+static int download(struct pd_buffer *buf, size_t offset, void *dst, size_t size)
+{
+	int err = pd_buffer_check(buf);
+
+	if (err || !size)
+		return err;
+	if (buf->host_pointer || !buf->gpu_pointer || pd_gpu_copy(buf, offset, dst, size, false))
+		return copy(buf, offset, dst, size, false);
+	return pd_buffer_check(buf);
 }
 
 int peerdma_buffer_download(struct peerdma_buffer *handle, size_t offset, void *dst, size_t size)
@@ -220,12 +252,9 @@ int peerdma_buffer_download(struct peerdma_buffer *handle, size_t offset, void *
 	PD_USE(buffer, buf, handle);
 	int err = buf ? check_range(buf, offset, dst, size, false) : pd_fail_use(buf, handle);
 
-	if (!err && pd_buffer_is_revoked(buf))
-		return size && is_kept(buf) ? download_kept(buf, offset, dst, size) :
-					      pd_buffer_check(buf);
-	if (err || !size)
+	if (err)
 		return err;
-	if (buf->host_pointer || !buf->gpu_pointer || pd_gpu_copy(buf, offset, dst, size, false))
-		return copy(buf, offset, dst, size, false);
-	return pd_buffer_check(buf);
+	/* The release may come from another thread in mid-copy. */
+	err = download(buf, offset, dst, size);
+	return err == -ESTALE && size && is_kept(buf) ? download_kept(buf, offset, dst, size) : err;
 }

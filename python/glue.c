@@ -38,6 +38,9 @@ void PyGILState_Release(int state);
 void PyErr_Fetch(PyObject **type, PyObject **value, PyObject **traceback);
 void PyErr_Restore(PyObject *type, PyObject *value, PyObject *traceback);
 PyObject *PyErr_NoMemory(void);
+PyObject *Py_BuildValue(const char *format, ...);
+void *PyEval_SaveThread(void);
+void PyEval_RestoreThread(void *state);
 PyObject *PyCapsule_New(void *pointer, const char *name, void (*destructor)(PyObject *));
 int PyCapsule_IsValid(PyObject *capsule, const char *name);
 void *PyCapsule_GetPointer(PyObject *capsule, const char *name);
@@ -75,6 +78,7 @@ struct versioned {
 
 PyObject *glue_capsule(PyObject *owner, const struct tensor *tensor, bool versioned);
 PyObject *glue_buffer_base(void);
+PyObject *glue_hold(void *stream, int (*hold)(void *stream), int (*drop)(void *stream));
 void glue_keep(PyObject *owner);
 void glue_let_go(PyObject *owner);
 
@@ -97,6 +101,31 @@ void glue_let_go(PyObject *owner)
 	Py_DecRef(owner);
 	PyErr_Restore(type, value, traceback);
 	PyGILState_Release(state);
+}
+
+static int (*drop_stream)(void *stream);
+
+/* The last drop frees memory, which may wait for the GPU. */
+static void destroy_hold(PyObject *capsule)
+{
+	void *stream = PyCapsule_GetPointer(capsule, NULL), *state = PyEval_SaveThread();
+
+	drop_stream(stream);
+	PyEval_RestoreThread(state);
+}
+
+/* An object that holds a stream until it is gone, or None. No Ctrl-C can come between the two. */
+PyObject *glue_hold(void *stream, int (*hold)(void *stream), int (*drop)(void *stream))
+{
+	PyObject *capsule;
+
+	if (hold(stream))
+		return Py_BuildValue("");
+	drop_stream = drop;
+	capsule = PyCapsule_New(stream, NULL, destroy_hold);
+	if (!capsule)
+		drop(stream);
+	return capsule;
 }
 
 static void delete_managed(struct managed *self)

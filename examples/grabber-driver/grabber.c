@@ -151,7 +151,8 @@ static int next(void)
 		return left ?: -ETIMEDOUT;
 
 	/* If stop() woke us, this says why. */
-	return sync_buffer(delivered, PEERDMA_SYNC_FOR_CPU) ?: delivered++ % ring.count;
+	err = sync_buffer(delivered, PEERDMA_SYNC_FOR_CPU) ?: peerdma_mapping_check(map);
+	return err ?: delivered++ % ring.count;
 }
 
 static long grabber_ioctl(struct file *file, unsigned int request, unsigned long arg)

@@ -80,9 +80,9 @@ enum peerdma_irq_type {
 #define PEERDMA_IS_PERSISTENT (1U << 3)	    /* the pin keeps the memory alive */
 #define PEERDMA_IS_QUARANTINED (1U << 4)
 #define PEERDMA_IS_PARKED (1U << 5) /* only the owner or the GPU driver can drop the pin */
-#define PEERDMA_IS_IN_SYSTEM_MEMORY (1U << 6) /* a dma-buf that a mapping found in RAM, or partly \
-					       */
+#define PEERDMA_IS_IN_SYSTEM_MEMORY (1U << 6) /* a dma-buf that a mapping found partly in RAM */
 #define PEERDMA_IS_IN_DEVICE_MEMORY (1U << 7) /* one that its mappings found wholly outside RAM */
+#define PEERDMA_IS_UNMAPPED (1U << 8) /* persistent host pages that the process has unmapped */
 
 /* Mapping flags. With neither direction, the mapping has all that the buffer allows. */
 #define PEERDMA_MAP_DEVICE_READS (1U << 0)

@@ -100,14 +100,20 @@ bool pd_buffer_get_pin(struct pd_buffer *buf)
 	return !atomic_read(&buf->revoked) && refcount_inc_not_zero(&buf->pins);
 }
 
-static int buffer_state(struct pd_object *obj, u32 *reason)
+/* Revoke the buffer now, if its source has a worker that is about to. */
+void pd_buffer_check(struct pd_buffer *buf)
 {
-	struct pd_buffer *buf = container_of(obj, struct pd_buffer, obj);
-
 	if (buf->source->check && pd_buffer_get_pin(buf)) {
 		buf->source->check(buf);
 		pd_buffer_put_pin(buf);
 	}
+}
+
+static int buffer_state(struct pd_object *obj, u32 *reason)
+{
+	struct pd_buffer *buf = container_of(obj, struct pd_buffer, obj);
+
+	pd_buffer_check(buf);
 	*reason = atomic_read(&buf->revoked);
 	return *reason ? -ESTALE : 0;
 }
@@ -116,6 +122,7 @@ u32 pd_buffer_properties(struct pd_buffer *buf)
 {
 	return READ_ONCE(buf->properties) |
 	       (atomic_read(&buf->nr_quarantined) ? PEERDMA_IS_QUARANTINED : 0) |
+	       (READ_ONCE(buf->unmapped) ? PEERDMA_IS_UNMAPPED : 0) |
 	       (READ_ONCE(buf->parked) ? PEERDMA_IS_PARKED : 0);
 }
 

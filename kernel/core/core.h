@@ -186,6 +186,7 @@ struct pd_buffer {
 	atomic_t nr_mappings;
 	atomic_t nr_quarantined;
 	bool parked;
+	bool unmapped;			/* it is persistent, and the process has let go of it */
 };
 
 enum pd_map_state {
@@ -354,6 +355,7 @@ struct pd_buffer *pd_buffer_pin_dmabuf(struct dma_buf *dmabuf, u64 offset, u64 l
 u32 pd_buffer_properties(struct pd_buffer *buf);
 void pd_buffer_mark(struct pd_buffer *buf, enum peerdma_reason reason);
 void pd_buffer_revoke_later(struct pd_buffer *buf, enum peerdma_reason reason);
+void pd_buffer_check(struct pd_buffer *buf);
 bool pd_buffer_get_pin(struct pd_buffer *buf);
 void pd_buffer_put_pin(struct pd_buffer *buf);
 void pd_buffer_unpinned(struct pd_buffer *buf);

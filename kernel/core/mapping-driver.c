@@ -114,6 +114,14 @@ int peerdma_unmap(struct peerdma_mapping *map)
 }
 EXPORT_SYMBOL_GPL(peerdma_unmap);
 
+int peerdma_mapping_check(struct peerdma_mapping *map)
+{
+	pd_might_call_provider();
+	pd_buffer_check(map->buf);
+	return pd_mapping_error(map);
+}
+EXPORT_SYMBOL_GPL(peerdma_mapping_check);
+
 void *peerdma_mapping_priv(const struct peerdma_mapping *map)
 {
 	return map->owner.priv;

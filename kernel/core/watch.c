@@ -59,9 +59,6 @@ void pd_watch_check(struct pd_watch *watch)
 {
 	struct mm_struct *mm = NULL;
 
-	if (!watch->ops)
-		return;
-
 	mutex_lock(&watch->check_lock);
 	if (watch->pinned && mmget_not_zero(watch->pages.mm))
 		mm = watch->pages.mm;
@@ -146,7 +143,7 @@ int pd_watch_pin(struct pd_watch *watch, const struct pd_watch_ops *ops, unsigne
 	return err;
 }
 
-/* May wait for the mmap lock. Also takes a watch whose pages came from pd_pages_pin(). */
+/* May wait for the mmap lock. */
 void pd_watch_unpin(struct pd_watch *watch)
 {
 	if (watch->ops) {

@@ -20,10 +20,18 @@ static struct host_buffer *to_host(struct pd_buffer *buf)
 	return container_of(buf, struct host_buffer, buf);
 }
 
-/* The pin keeps the pages safe until the worker has quiesced. */
+/*
+ * The pin keeps the pages safe until the worker has quiesced. A persistent buffer outlives an
+ * unmap, and from then on the addresses are none of its business.
+ */
 static void host_lost(struct pd_watch *watch, enum peerdma_reason reason, bool may_wait)
 {
-	pd_buffer_revoke_later(&container_of(watch, struct host_buffer, watch)->buf, reason);
+	struct pd_buffer *buf = &container_of(watch, struct host_buffer, watch)->buf;
+
+	if (buf->flags & PEERDMA_BUFFER_PERSISTENT && reason != PEERDMA_REASON_DISCARDED)
+		WRITE_ONCE(buf->unmapped, true);
+	else if (!READ_ONCE(buf->unmapped))
+		pd_buffer_revoke_later(buf, reason);
 }
 
 /* The library then asks for the buffer's state before it hands out another frame. */
@@ -44,11 +52,7 @@ static int host_pin(struct pd_buffer *buf, void *arg, struct pd_why *why)
 	struct pd_watch *watch = &to_host(buf)->watch;
 	int err;
 
-	if (persistent)
-		err = pd_pages_pin(&watch->pages, buf->address, buf->length, writable, &why->value);
-	else
-		err = pd_watch_pin(watch, &host_watch_ops, buf->address, buf->length, writable,
-				   &why->value);
+	err = pd_watch_pin(watch, &host_watch_ops, buf->address, buf->length, writable, &why->value);
 	if (err)
 		return err;
 

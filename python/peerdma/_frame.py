@@ -6,7 +6,9 @@ from __future__ import annotations
 import ctypes
 import enum
 import errno
+import sys
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import _native
@@ -44,8 +46,14 @@ class Slot:
     """What is needed to give a slot back. It has one of the library's holds on the stream."""
 
     def __init__(
-        self, stream: int, closer: weakref.finalize[Any, Any], memory: int, address: int
+        self,
+        stream: int,
+        held: object,
+        closer: weakref.finalize[Any, Any],
+        memory: int,
+        address: int,
     ) -> None:
+        self.held = held
         self.stream, self.closer, self.memory, self.address = stream, closer, memory, address
         self.length = int(_native.Frame.from_address(address).length)
         self.used_by_gpu = False
@@ -54,8 +62,8 @@ class Slot:
         _native.Frame.from_address(self.address).length = self.length
         queue = lib.peerdma_cuda_queue_after_all if self.used_by_gpu else lib.peerdma_stream_queue
         result = queue(self.stream, self.address)
-        # The next acquire reports a revocation.
-        if result != -errno.ESTALE:
+        # The next acquire reports a revocation, and a forked child has no slot to give back.
+        if -result not in (errno.ESTALE, errno.EPERM):
             check(result)
 
     def give_back(self) -> None:
@@ -63,14 +71,18 @@ class Slot:
             if self.closer.alive:
                 self._queue()
         finally:
-            lib.peerdma_stream_drop(self.stream)
+            self.held = None
 
 
 class _Lease:
     """The frame and each of its exports refer to this. The slot goes back with the last of them."""
 
     def __init__(self, slot: Slot) -> None:
-        weakref.finalize(self, slot.give_back).atexit = False
+        self._slot = slot
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self._slot.give_back()
 
 
 class Frame(_BufferBase):

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
+from ._errors import Error
 from ._native import check
 
 _Self = TypeVar("_Self", bound="Resource")
@@ -36,8 +37,9 @@ class Resource:
         return self._handle
 
     def _close_handle(self) -> None:
-        if self._finalizer.detach():
-            check(self._release(self._handle))
+        """A second release says whether a device can still reach the memory."""
+        self._finalizer.detach()
+        check(self._release(self._handle))
 
     def close(self) -> None:
         """Stop all DMA that depends on this. Memory stays while a frame or a device can use it."""
@@ -49,5 +51,10 @@ class Resource:
     def __enter__(self: _Self) -> _Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, *details: object) -> None:
+        try:
+            self.close()
+        except Error:
+            # Ctrl-C and sys.exit() must go on. Code that handles an error may reuse the array.
+            if not details or isinstance(details[1], (Exception, type(None))):
+                raise

@@ -130,8 +130,6 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "stream_queue": (_P, _P),
     "stream_fd": (_P, _P),
     "stream_get_stats": (_P, _P),
-    "stream_hold": (_P,),
-    "stream_drop": (_P,),
     "stream_release": (_P,),
     "cuda_queue_after_all": (_P, _P),
 }
@@ -142,6 +140,8 @@ lib.peerdma_source_name.restype = c_char_p
 lib.peerdma_version.restype = c_char_p
 glue.glue_capsule.argtypes = (ctypes.py_object, _P, ctypes.c_bool)
 glue.glue_capsule.restype = ctypes.py_object
+glue.glue_hold.argtypes = (_P, _P, _P)
+glue.glue_hold.restype = ctypes.py_object
 glue.glue_keep.argtypes = glue.glue_let_go.argtypes = (ctypes.py_object,)
 glue.glue_buffer_base.restype = ctypes.py_object
 
@@ -176,6 +176,12 @@ def adopt(context: int, address: int, size: int, owner: object) -> int:
         if result:
             glue.glue_let_go(owner)
     return buffer.value or 0
+
+
+def hold(stream: int) -> object | None:
+    """An object that keeps the stream's frames and their memory; None if they have gone."""
+    held: object = glue.glue_hold(stream, lib.peerdma_stream_hold, lib.peerdma_stream_drop)
+    return held
 
 
 def finish_gpu_work(ordinal: int) -> None:

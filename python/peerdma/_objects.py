@@ -232,5 +232,5 @@ def capture(
     except BaseException:
         context.close()
         raise
-    stream._also_close = context
+    stream._own_context = context
     return stream

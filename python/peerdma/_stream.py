@@ -10,11 +10,11 @@ import math
 import time
 import weakref
 
-from ._errors import StreamEnded, Timeout
+from ._errors import Error, StreamEnded, Timeout
 from ._frame import Frame, Slot
 from ._handle import Resource
 from ._layout import Layout
-from ._native import StreamStats, check, lib
+from ._native import StreamStats, check, hold, lib
 
 # A signal can go to another thread, or come just before the wait, so Ctrl-C is looked for anyway.
 _SLICE_SECONDS = 0.1
@@ -38,7 +38,7 @@ class Stream(Resource):
         super().__init__(pointer, lib.peerdma_stream_release, device, buffer)
         self._memory = buffer._handle
         self._layout, self._gpu = layout, gpu
-        self._also_close: Resource | None = None
+        self._own_context: Resource | None = None
         self._stats = StreamStats(ctypes.sizeof(StreamStats))
         _streams.add(self)
 
@@ -52,14 +52,18 @@ class Stream(Resource):
 
     def close(self) -> None:
         """Stop, and free the channel. Frames and arrays that are still held stay readable."""
-        other, self._also_close = self._also_close, None
-        try:
-            lib.peerdma_stream_stop(self._handle)
-            self._read_stats()
+        lib.peerdma_stream_stop(self._handle)
+        self._read_stats()
+        if self._own_context is None:
             super().close()
-        finally:
-            if other:
-                other.close()
+            return
+        context, self._own_context = self._own_context, None
+        try:
+            context.close()
+        except Error as error:
+            # The memory is the library's, which frees it when the engine has let go.
+            if error.errno != errno.EBUSY:
+                raise
 
     def _read_stats(self) -> StreamStats:
         """A closed stream keeps its last figures."""
@@ -85,9 +89,9 @@ class Stream(Resource):
 
     def _try_acquire(self, seconds: float) -> Frame | None:
         address = ctypes.c_void_p()
-        if self.closed or lib.peerdma_stream_hold(self._handle):
+        held = None if self.closed else hold(self._handle)
+        if held is None:
             raise StreamEnded(errno.EPIPE, "the stream is closed")
-        slot = None
         try:
             milliseconds = math.ceil(seconds * 1000)
             result = lib.peerdma_stream_acquire(self._handle, milliseconds, ctypes.byref(address))
@@ -96,10 +100,10 @@ class Stream(Resource):
             if result and self.closed:
                 raise StreamEnded(errno.EPIPE, "the stream is closed")
             check(result)
-            slot = Slot(self._handle, self._finalizer, self._memory, address.value or 0)
+            slot = Slot(self._handle, held, self._finalizer, self._memory, address.value or 0)
         finally:
-            if not slot:
-                lib.peerdma_stream_drop(self._handle)
+            # A traceback would keep it.
+            del held
         return Frame(slot, self._layout, self._gpu)
 
     def acquire(self, timeout: float | None = None) -> Frame:

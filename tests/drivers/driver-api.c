@@ -293,3 +293,17 @@ CASE(a_recovery_resets_an_engine_whose_memory_went_meanwhile)
 	CHECK(!is_busy());
 	unmap();
 }
+
+CASE(a_check_sees_a_discard_as_soon_as_its_system_call_has_returned)
+{
+	char *page = pages_alloc(4 * KIB);
+
+	start("");
+	for (int round = 0; round < 100; round++) {
+		OK(map(page, STEP_PLAIN));
+		OK(step(STEP_CHECK, 0));
+		OK(madvise(page, 4 * KIB, MADV_DONTNEED));
+		EQ(step(STEP_CHECK, 0), -ESTALE);
+		unmap();
+	}
+}

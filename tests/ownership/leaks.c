@@ -98,6 +98,9 @@ static char *ring;
 
 static void check_no_ring(void)
 {
+	/* New memory would take the ring's addresses, if they were free. */
+	for (int i = 0; i < 1000; i++)
+		pages_alloc(LENGTH);
 	CHECK(read_raises(ring, SIGSEGV));
 }
 

@@ -174,6 +174,27 @@ CASE(no_frame_is_handed_out_after_a_discard)
 	}
 }
 
+CASE(a_persistent_buffer_outlives_an_unmap_but_not_a_discard)
+{
+	char byte = 1;
+
+	rig = rig_open(NULL);
+	memory = pages_alloc(LENGTH);
+	buf = register_buffer(rig, memory, LENGTH, PEERDMA_BUFFER_PERSISTENT);
+	OK(peerdma_buffer_write(buf, 0, &byte, 1));
+	CHECK(mmap(memory, LENGTH, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+		   -1, 0) == memory);
+	FAILS(peerdma_buffer_write(buf, 0, &byte, 1), ESTALE, "was freed");
+	EQ(*memory, 0);
+	OK(madvise(memory, LENGTH, MADV_DONTNEED));
+	CHECK(!peerdma_buffer_is_revoked(buf));
+	CHECK(buffer_info(buf).properties & PEERDMA_IS_UNMAPPED);
+
+	buf = register_buffer(rig, memory, LENGTH, PEERDMA_BUFFER_PERSISTENT);
+	OK(madvise(memory, LENGTH, MADV_DONTNEED));
+	EQ(buffer_info(buf).revoked, PEERDMA_REASON_DISCARDED);
+}
+
 CASE(locked_memory_is_charged_once)
 {
 	rig = rig_open("xdma0");

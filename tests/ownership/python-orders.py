@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy
 import peerdma
-from unit import run
+from unit import raises, run
 
 FRAME, SLOTS, CANARY = 4096, 8, 0xC5
 ENGINES = ("healthy", "silent", "stuck")
@@ -156,6 +156,61 @@ def test_endings_from_racing_threads():
         thread = None
         capture.finish()
         assert not failures, failures
+
+
+def test_a_buffers_close_fails_for_as_long_as_the_card_reaches_it():
+    capture = Capture("silent")
+    buffer = capture.objects["buffer"]
+    for _ in range(2):
+        with raises(peerdma.Error, "may still be written"):
+            buffer.close()
+    with raises(KeyboardInterrupt), buffer:
+        raise KeyboardInterrupt
+
+    register(STALL_AFTER).value = 0
+    register(FLAGS).value &= ~PAUSE
+
+    def closes():
+        with contextlib.suppress(peerdma.Error):
+            return buffer.close() is None
+
+    eventually(closes)
+    assert not card_reaches()
+
+
+def test_a_capture_that_owns_its_memory_closes_behind_a_silent_source():
+    register(FRAME_SIZE).value, register(STALL_AFTER).value = FRAME, FRAME // 4
+    with peerdma.capture("xdma0", FRAME, memory="host") as stream:
+        eventually(lambda: register(FLAGS).value & PAUSE)
+    assert stream.closed and card_reaches()
+    register(STALL_AFTER).value = 0
+    register(FLAGS).value &= ~PAUSE
+    eventually(lambda: not card_reaches())
+
+
+def test_a_frame_of_discarded_pages_stays_revoked_after_the_close():
+    pages = mmap.mmap(-1, SLOTS * FRAME, mmap.MAP_PRIVATE)
+    register(FRAME_SIZE).value = FRAME
+    with peerdma.Context() as context:
+        stream = context.open("xdma0").stream(context.register(pages), FRAME)
+        stream.start()
+        frame = stream.acquire(30)
+        pages.madvise(mmap.MADV_DONTNEED)
+        with raises(peerdma.Revoked, "discarded"):
+            frame.tobytes()
+    with raises(peerdma.Revoked, "discarded"):
+        frame.tobytes()
+
+
+def test_a_frame_can_be_copied_while_another_thread_closes():
+    register(FRAME_SIZE).value = FRAME
+    for _ in range(10):
+        stream = peerdma.capture("xdma0", FRAME, memory="auto")
+        frame = stream.acquire(30)
+        first, closer = frame.tobytes(), threading.Thread(target=stream.close)
+        closer.start()
+        while closer.is_alive():
+            assert frame.tobytes() == first
 
 
 def test_a_dropped_capture_leaves_no_descriptor():

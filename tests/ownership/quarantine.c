@@ -131,3 +131,19 @@ CASE(a_release_during_a_close_waits_for_the_true_answer)
 	EQ(peerdma_buffer_release(buf), -EBUSY);
 	EQ(job_finish(&closing), -EBUSY);
 }
+
+CASE(reading_any_event_gives_back_the_memory_of_a_closed_context)
+{
+	struct peerdma_event event = { .size = sizeof(event) };
+	struct region region = region_new(false);
+	struct peerdma *other = rig_open(NULL).ctx;
+	struct peerdma_buffer *buf;
+
+	open_card();
+	OK(peerdma_buffer_adopt(rig.ctx, region.address, LENGTH, 0, region_give_back, &region,
+				&buf));
+	engine_start(rig, buf, SILENT, 0);
+	EQ(peerdma_close(rig.ctx), -EBUSY);
+	engine_let_go(0);
+	EVENTUALLY(peerdma_event_read(other, 0, &event) == -EAGAIN && region.given_back);
+}

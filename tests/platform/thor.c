@@ -90,6 +90,21 @@ CASE(an_address_that_is_allocated_again_is_exported_again)
 	}
 }
 
+CASE(copies_do_not_reach_the_next_allocation_at_a_freed_address)
+{
+	struct rig rig = start("xdma1");
+	char *memory = host_alloc(2 * MIB), byte = 1;
+	struct peerdma_buffer *buf = register_buffer(rig, memory, MIB, 0);
+
+	OK(peerdma_buffer_write(buf, 0, &byte, 1));
+	OK(cuMemFreeHost(memory));
+	FAILS(peerdma_buffer_download(buf, 0, &byte, 1), ESTALE, "was freed");
+	CHECK(host_alloc(2 * MIB) == memory);
+	*memory = 2;
+	FAILS(peerdma_buffer_write(buf, 0, &byte, 1), ESTALE, "was freed");
+	EQ(*memory, 2);
+}
+
 CASE(the_command_captures)
 {
 	OK(shell("peerdma capture xdma0 --frames 20 --frame-size 256K --verify >/dev/null"));

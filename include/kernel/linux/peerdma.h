@@ -354,6 +354,17 @@ struct peerdma_mapping *peerdma_map_dmabuf(struct peerdma_device *dev, struct dm
 int peerdma_unmap(struct peerdma_mapping *map);
 
 /**
+ * peerdma_mapping_check() - whether a transfer that has ended used the pages that the program has
+ * @map: the mapping
+ *
+ * A worker revokes host memory that was discarded, a moment after the system call. This waits for
+ * that, so call it before telling a program that its transfer is done. Rule 1 applies.
+ *
+ * Return: as peerdma_begin().
+ */
+int peerdma_mapping_check(struct peerdma_mapping *map);
+
+/**
  * peerdma_mapping_priv() - the driver's own pointer; any context
  * @map: the mapping
  *

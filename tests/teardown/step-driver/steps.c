@@ -115,6 +115,8 @@ static long steps_ioctl(struct file *file, unsigned int request, unsigned long a
 		return PTR_ERR_OR_ZERO(spare);
 	case STEP_BEGIN:
 		return peerdma_begin(map);
+	case STEP_CHECK:
+		return peerdma_mapping_check(map);
 	case STEP_ARM:
 		address = peerdma_mapping_address(map, 0, &length);
 		arm(address, length);

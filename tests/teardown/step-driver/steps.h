@@ -16,6 +16,7 @@
 #define STEP_RESET_FUNCTION _IO('S', 10)
 #define STEP_COUNT _IO('S', 11) /* takes an enum step_count, and returns its value */
 #define STEP_SPARE _IO('S', 12) /* maps a page that no engine uses; 0 unmaps it */
+#define STEP_CHECK _IO('S', 13)
 
 enum step_flags {
 	STEP_PLAIN,
