@@ -355,6 +355,8 @@ static pci_ers_result_t slot_reset(struct pci_dev *pdev)
 {
 	/* A reset of ours that overlapped the report has thawed the device too early. */
 	freeze(pdev);
+	/* The state was saved with bus mastering on, and the engines may not have been reset. */
+	pdev->saved_config_space[PCI_COMMAND / 4] &= ~PCI_COMMAND_MASTER;
 	pci_restore_state(pdev);
 	pci_clear_master(pdev);
 	pci_save_state(pdev);

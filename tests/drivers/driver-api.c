@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* What a kernel driver can ask of its mappings, and how its card comes back from a reset. */
 #include <fcntl.h>
+#include <linux/pci_regs.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
@@ -106,6 +107,23 @@ static void raise_error(const char *severity)
 static void wait_for_recovery(void)
 {
 	EVENTUALLY(count(STEP_FENCE_REASON) && is_bus_master(card));
+}
+
+/* Bus mastering must not come back for even a moment, so this polls with no pause. */
+static void watch_bus_until_reset_hook(void)
+{
+	char path[128];
+	uint16_t command;
+	int config;
+
+	snprintf(path, sizeof(path), "/sys/bus/pci/devices/%s/config", card);
+	config = open(path, O_RDONLY);
+	EVENTUALLY(count(STEP_FENCE_REASON));
+	while (!count(STEP_RESET_HOOKS)) {
+		EQ(pread(config, &command, sizeof(command), PCI_COMMAND), sizeof(command));
+		CHECK(!(command & PCI_COMMAND_MASTER) || count(STEP_RESET_HOOKS));
+	}
+	close(config);
 }
 
 CASE(a_persistent_mapping_outlives_its_memory)
@@ -249,6 +267,7 @@ CASE(the_card_works_after_a_pcie_error)
 	close(steps);
 	start("reset_hook=1");
 	raise_error("fatal");
+	watch_bus_until_reset_hook();
 	wait_for_recovery();
 	EQ(count(STEP_RESET_HOOKS), 1);
 	check_own_dma();
