@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench.h"
+#include "bench/bench.h"
 
 /* The first forks processes that use CUDA, which they cannot once this one has. */
 static const struct benchmark *const benchmarks[] = {

@@ -11,8 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../sysfs.h"
 #include "doctor.h"
-#include "sysfs.h"
 
 #define NODE "/dev/peerdma"
 /* The largest ring that peerdma capture makes unasked, unless its frames are huge. */

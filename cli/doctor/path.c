@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "../sysfs.h"
 #include "doctor.h"
 #include "pci-tree.h"
-#include "sysfs.h"
 
 #define VENDOR_AMPERE 0x1def
 #define TREE_INDENT 11

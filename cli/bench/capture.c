@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "bench-rig.h"
+#include "card-rig.h"
 
 #define ROUNDS 5
 #define TIMEOUT_MS 2000

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The bridges and links between a PCI function and its root complex. */
-#ifndef PEERDMA_CLI_PCI_TREE_H
-#define PEERDMA_CLI_PCI_TREE_H
+#ifndef PEERDMA_DOCTOR_PCI_TREE_H
+#define PEERDMA_DOCTOR_PCI_TREE_H
 
-#include "pci.h"
+#include "../pci.h"
 
 #define PCI_MAX_HOPS 16
 

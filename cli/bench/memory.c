@@ -5,7 +5,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "bench-memory.h"
+#include "memory.h"
 
 #define MAX_SAMPLES 101
 

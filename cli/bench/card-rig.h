@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* What the benchmarks of the kernel side share. */
-#ifndef PEERDMA_BENCH_RIG_H
-#define PEERDMA_BENCH_RIG_H
+#ifndef PEERDMA_BENCH_CARD_RIG_H
+#define PEERDMA_BENCH_CARD_RIG_H
 
+#include "../cpu-clock.h"
 #include "bench.h"
-#include "cpu-clock.h"
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)

@@ -7,8 +7,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "../sysfs.h"
 #include "doctor.h"
-#include "sysfs.h"
 
 #ifdef __aarch64__
 #define IOMMU_SETTINGS "in the firmware or the device tree"

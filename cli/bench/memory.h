@@ -3,7 +3,7 @@
 #ifndef PEERDMA_BENCH_MEMORY_H
 #define PEERDMA_BENCH_MEMORY_H
 
-#include "bench-rig.h"
+#include "card-rig.h"
 
 struct job {
 	struct bench_rig *rig;

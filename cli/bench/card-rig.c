@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "bench-rig.h"
+#include "card-rig.h"
 
 static int first_card(const struct peerdma_device_info *info, void *chosen)
 {

@@ -2,7 +2,7 @@
 /* The kernels are PTX, so that the command builds without the CUDA toolkit. */
 #include <dlfcn.h>
 
-#include "bench-cuda.h"
+#include "cuda-kernels.h"
 
 /* The resident kernel reads the ring by these offsets. */
 _Static_assert(offsetof(struct peerdma_cuda_ring, slots) == 8, "");

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../sysfs.h"
 #include "doctor.h"
 #include "pci-tree.h"
-#include "sysfs.h"
 
 #define TURING 75    /* the first compute capability that the open modules drive */
 #define FIRST_L4T 34 /* JetPack 5 */

@@ -2,7 +2,7 @@
 #ifndef PEERDMA_BENCH_H
 #define PEERDMA_BENCH_H
 
-#include "cli.h"
+#include "../cli.h"
 
 #define BENCH_MAX_RESULTS 32
 

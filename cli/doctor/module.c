@@ -7,8 +7,8 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "../sysfs.h"
 #include "doctor.h"
-#include "sysfs.h"
 
 #define MODULES "/lib/modules"
 #define MODULE_FILE "peerdma.ko"

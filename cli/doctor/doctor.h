@@ -3,8 +3,8 @@
 #ifndef PEERDMA_DOCTOR_H
 #define PEERDMA_DOCTOR_H
 
-#include "cli.h"
-#include "pci.h"
+#include "../cli.h"
+#include "../pci.h"
 
 /* What is pinned to try a source of GPU memory. */
 #define PROBE_SIZE (64 << 10)
@@ -67,7 +67,7 @@ struct card {
 	struct pci_function fn;		 /* if on_pci */
 };
 
-/* doctor-report.c */
+/* report.c */
 void report_begin(struct report *r);
 __attribute__((format(printf, 3, 4))) void report_section(struct report *r, const char *subject,
 							  const char *format, ...);
@@ -84,25 +84,25 @@ __attribute__((format(printf, 3, 4))) void check_end(struct report *r, enum verd
 void check_end_by_library(struct report *r, enum verdict verdict, const char *remedy);
 __attribute__((format(printf, 3, 4))) void append(char *text, size_t size, const char *format, ...);
 
-/* doctor-module.c */
+/* module.c */
 void examine_module(struct doctor *d);
 bool kernel_is_locked_down(void);
 
-/* doctor-access.c */
+/* access.c */
 void examine_access(struct doctor *d);
 void check_node_access(struct report *r, const char *node);
 bool has_capability(unsigned capability);
 
-/* doctor-gpu.c */
+/* gpu.c */
 int gpu_find(struct doctor *d, const struct card *card, struct gpu *gpu);
 bool is_nvidia_gpu(const struct pci_function *fn);
 void examine_gpu(struct doctor *d, const struct gpu *gpu);
 
-/* doctor-sources.c */
+/* sources.c */
 void examine_host_source(struct doctor *d);
 void examine_gpu_sources(struct doctor *d, struct gpu *gpu);
 
-/* doctor-nvidia.c */
+/* nvidia-queries.c */
 struct bar1_use {
 	unsigned long long total, free, used;
 };
@@ -112,20 +112,20 @@ unsigned nvidia_compute_capability(const struct gpu *gpu);
 bool nvidia_is_coherent(const struct gpu *gpu);
 unsigned nvidia_export(int number, void *pointer, size_t size, int *fd);
 
-/* doctor-card.c */
+/* card.c */
 bool is_fpga(const struct pci_function *fn);
 const char *card_name(const struct card *card);
 bool card_is_in_use(const struct card *card);
 void examine_card(struct doctor *d, const struct card *card, const struct gpu *gpu);
 
-/* doctor-iommu.c */
+/* iommu.c */
 bool iommu_translates(const struct pci_function *fn);
 void examine_iommu(struct doctor *d, const struct card *card, const struct gpu *gpu);
 
-/* doctor-path.c; @card may be NULL */
+/* path.c; @card may be NULL */
 void examine_path(struct doctor *d, const struct card *card, const struct gpu *gpu);
 
-/* doctor-transfer.c */
+/* transfer.c */
 void examine_transfers(struct doctor *d, const struct card *card, const struct gpu *gpu);
 
 #endif

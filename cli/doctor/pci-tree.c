@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "../sysfs.h"
 #include "pci-tree.h"
-#include "sysfs.h"
 
 #define MAX_WIDTH 32
 #define CPUS "/sys/devices/system/cpu"

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What the benchmarks use of libcuda.so.1, which is loaded at run time, and their kernels. */
-#ifndef PEERDMA_BENCH_CUDA_H
-#define PEERDMA_BENCH_CUDA_H
+#ifndef PEERDMA_BENCH_CUDA_KERNELS_H
+#define PEERDMA_BENCH_CUDA_KERNELS_H
 
 #include <peerdma_cuda.h>
 

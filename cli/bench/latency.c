@@ -15,8 +15,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "bench-cuda.h"
 #include "bench.h"
+#include "cuda-kernels.h"
 
 #define SMALL ((size_t)64 << 10)
 #define LARGE ((size_t)32 << 20)

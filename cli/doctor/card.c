@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../sysfs.h"
 #include "doctor.h"
-#include "sysfs.h"
 
 #define VENDOR_XILINX 0x10ee
 #define VENDOR_ALTERA 0x1172
