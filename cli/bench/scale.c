@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "memory.h"
+#include "job.h"
 
 #define GPU_PAGE (64 * KIB)
 #define MANY_BUFFERS 100000
