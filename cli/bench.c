@@ -6,7 +6,7 @@
 
 #include "bench/bench.h"
 
-/* The first forks processes that use CUDA, which they cannot once this one has. */
+/* bench_scale is first: its forked helpers cannot use CUDA once this process has started it. */
 static const struct benchmark *const benchmarks[] = {
 	&bench_scale, &bench_latency, &bench_capture, &bench_interrupts,
 	&bench_delay, &bench_memory,  &bench_copy,

@@ -26,7 +26,7 @@ static int match_device(const struct peerdma_device_info *info, void *arg)
 	return card->bound;
 }
 
-/* Returns false if there is no such thing. */
+/* Returns false if @name is neither a peerdma device nor a PCI function. */
 static bool card_find(const char *name, struct card *card)
 {
 	struct search search = { name, card };
@@ -38,7 +38,7 @@ static bool card_find(const char *name, struct card *card)
 	return card->bound || card->on_pci;
 }
 
-/* The GPU that serves @card, which is examined when it first comes up. */
+/* Returns the GPU for @card, and examines that GPU unless an earlier card has used it. */
 static const struct gpu *gpu_for(struct doctor *d, const struct card *card)
 {
 	struct gpu *gpu = malloc(sizeof(*gpu));
@@ -90,7 +90,10 @@ static int add_name(const struct peerdma_device_info *info, void *names)
 	return 0;
 }
 
-/* A name that is missing may be that of a card with no driver, so the cards are examined too. */
+/*
+ * Examine every card. This also runs when the DEVICE argument matches nothing, because the user may
+ * have named a card whose driver is not loaded.
+ */
 static void examine_all(struct doctor *d)
 {
 	static const struct card none;

@@ -43,7 +43,7 @@ struct benchmark {
 	enum bench_outcome (*run)(const struct bench_options *options, struct bench_report *report);
 };
 
-/* bench.c. Sorts @samples. */
+/* ../bench.c. bench_add() sorts @samples, and adds a row with their median and 99th percentile. */
 void bench_add(struct bench_report *report, struct bench_result result, double *samples,
 	       size_t count);
 __attribute__((format(printf, 3, 4))) enum bench_outcome

@@ -11,7 +11,10 @@
 #define DELAY_SLOTS 32
 #define UNWRITTEN 0xa55ac33c0ff09669
 
-/* The stop between two rounds may cut a frame, and neither piece says anything of its size. */
+/*
+ * Whether the card sends frames of another size than the stream expects. The stop between two
+ * rounds may cut a frame in two, so a short frame with PARTIAL or GAP does not count.
+ */
 static bool is_misfit(uint32_t flags)
 {
 	return flags & PEERDMA_FRAME_LONG ||
@@ -43,7 +46,10 @@ static int pass_frames(struct bench_rig *rig, struct peerdma_stream *stream, siz
 	return err;
 }
 
-/* The card must be quiet while the machine's own use is measured, so each round starts it anew. */
+/*
+ * Each round starts and stops the stream, because the card must be idle while cpu_use_net()
+ * measures the machine's background load.
+ */
 static int one_round(struct bench_rig *rig, struct peerdma_stream *stream, size_t slots,
 		     size_t frames, struct cpu_use *use)
 {
@@ -118,7 +124,7 @@ static int measure_interrupts(struct bench_rig *rig)
 	return measure(rig, size ? size : 4 * KIB, true);
 }
 
-/* From the last moment at which a frame's last word had not arrived, until it is acquired. */
+/* Time a frame from the last poll that found its last word unwritten, until it is acquired. */
 static int time_frame(struct bench_rig *rig, struct peerdma_stream *stream,
 		      const volatile uint64_t *last_word, struct peerdma_frame **frame,
 		      double *delay)
@@ -137,7 +143,10 @@ static int time_frame(struct bench_rig *rig, struct peerdma_stream *stream,
 	return err;
 }
 
-/* Slots come back in the order in which they were queued. The first round learns where they are. */
+/*
+ * Slots come back in the order in which they were queued, so the first pass over the ring only
+ * records the address of each slot's last word.
+ */
 static int time_frames(struct bench_rig *rig, struct peerdma_stream *stream, double *samples)
 {
 	volatile uint64_t *last_words[DELAY_SLOTS];

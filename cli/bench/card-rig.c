@@ -7,7 +7,7 @@
 
 static int first_card(const struct peerdma_device_info *info, void *chosen)
 {
-	/* Opening a user-driven device resets it, so that takes a name. */
+	/* Opening a user-driven device resets it, so only --device may choose one. */
 	if (!*info->node || info->capabilities & PEERDMA_CAN_USER_DRIVE)
 		return 0;
 	*(struct peerdma_device_info *)chosen = *info;
@@ -47,7 +47,10 @@ enum bench_outcome bench_on_card(const struct bench_options *options, struct ben
 		err = run(&rig);
 	}
 
-	/* What this machine cannot do is no failure. A benchmark may have said why itself. */
+	/*
+	 * A benchmark that this machine cannot run is skipped, not failed. If the benchmark has
+	 * given a reason itself, that reason is kept.
+	 */
 	if (err) {
 		bool cannot = err == -EOPNOTSUPP || err == -EACCES || err == -ETIMEDOUT ||
 			      err == -EDQUOT || err == -EBUSY;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the benchmarks of the kernel side share. */
+/* The open card and context for the benchmarks that use the kernel modules. */
 #ifndef PEERDMA_BENCH_CARD_RIG_H
 #define PEERDMA_BENCH_CARD_RIG_H
 
@@ -18,7 +18,7 @@ struct bench_rig {
 	struct peerdma_buffer *memory; /* for the benchmark to set; released afterwards */
 };
 
-/* @run returns 0, or after a failure of the library's, its error. */
+/* Opens the card, calls @run and cleans up. @run returns 0 or the library's error. */
 enum bench_outcome bench_on_card(const struct bench_options *options, struct bench_report *report,
 				 int (*run)(struct bench_rig *rig));
 

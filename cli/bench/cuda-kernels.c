@@ -20,7 +20,7 @@ _Static_assert(sizeof(struct peerdma_cuda_ring) == 64 && PEERDMA_GATE_OPEN / 2 =
 	"  ld.param.u64 answer, [p_answer];\n"                                              \
 	"  ld.param.u32 number, [p_number];\n"
 
-/* check and resident do what <peerdma_cuda_device.h> does, load for load and store for store. */
+/* The kernels "check" and "resident" make the same loads and stores as <peerdma_cuda_device.h>. */
 /* clang-format off */
 static const char ptx[] =
 	".version 6.3\n"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the benchmarks use of libcuda.so.1, which is loaded at run time, and their kernels. */
+/* The latency benchmark's kernels, and the calls that it loads from libcuda.so.1 at run time. */
 #ifndef PEERDMA_BENCH_CUDA_KERNELS_H
 #define PEERDMA_BENCH_CUDA_KERNELS_H
 
@@ -31,9 +31,9 @@ enum bench_kernel {
 	KERNEL_ANSWER,
 	/* (answer, number, const uint32_t *ticket): the same, after peerdma_cuda_arrived(). */
 	KERNEL_CHECK_AND_ANSWER,
-	/* (answer, count, const uint32_t *word): answers 1 to count as the word reaches each. */
+	/* (answer, count, const uint32_t *word): stores 1 to count, each when *word reaches it. */
 	KERNEL_POLL,
-	/* (answer, count, struct peerdma_cuda_ring): the same for frames, whose slots it queues. */
+	/* (answer, count, struct peerdma_cuda_ring): answers each frame and queues its slot. */
 	KERNEL_RESIDENT,
 	KERNELS,
 };
@@ -49,7 +49,7 @@ struct bench_cuda {
 
 /* Returns NULL, or the name of a function that libcuda lacks. */
 const char *bench_cuda_bind(struct bench_cuda *cu);
-/* These return a CUresult. The first makes the GPU's context current, for the rest of the run. */
+/* These return a CUresult. bench_cuda_start() makes the GPU's context current and leaves it so. */
 unsigned bench_cuda_start(struct bench_cuda *cu, int ordinal);
 unsigned bench_cuda_launch(const struct bench_cuda *cu, enum bench_kernel kernel, uint32_t *answer,
 			   uint32_t number, void *third);

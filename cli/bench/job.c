@@ -34,7 +34,10 @@ int do_uncached(struct job *job)
 	return register_cycle(job, PEERDMA_BUFFER_UNCACHED, NULL);
 }
 
-/* Work that is short is repeated within a sample, to hide the clock. Long work gets few samples. */
+/*
+ * Time @work, and add its row to the report. Short work is repeated within each sample, so that
+ * reading the clock adds little. Long work gets fewer samples.
+ */
 int measure_job(struct job *job, int (*work)(struct job *job), struct bench_result result)
 {
 	double samples[MAX_SAMPLES], start, once;
@@ -60,7 +63,10 @@ int measure_job(struct job *job, int (*work)(struct job *job), struct bench_resu
 	return err;
 }
 
-/* Memory for the soft device is not pinned, which leaves that to the benchmark. */
+/*
+ * Allocate GPU memory that the benchmark can pin itself. The library does not pin memory that it
+ * allocates for the soft device.
+ */
 int alloc_unpinned(struct bench_rig *rig, size_t size, char **out)
 {
 	struct peerdma_buffer_info info = { .size = sizeof(info) };

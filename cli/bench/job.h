@@ -10,7 +10,7 @@ struct job {
 	char *memory;
 	size_t size;
 	struct peerdma_buffer *buf;
-	size_t items; /* if the work deals with several, the time is that for one */
+	size_t items; /* if not 0, the work's time is divided by this */
 };
 
 int measure_job(struct job *job, int (*work)(struct job *job), struct bench_result result);

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: MIT
 /*
- * From "the frame is complete" until the CPU sees a kernel's answer.
+ * The time from "the frame is complete" until the CPU sees a kernel's answer.
  *
  * Every row has the same form: a source thread takes the time and signals at a steady rate, and
  * this thread spins until the answer shows in host memory. For peerdma's rows the source is the
- * soft device. For the floors it is a thread that stores one word.
+ * soft device. A "floor" row measures the same CUDA mechanism without peerdma, and its source is a
+ * thread that stores one word.
  *
- * The rows take turns, a burst of one ring each, so that the machine's drift falls on all alike.
- * The soft device draws a ring before its clock starts, so the pace does not depend on the size.
+ * The rows take turns, a burst of one ring each, so that a drift in the machine's speed affects
+ * them equally. The soft device fills the whole ring before its clock starts, so the rate of the
+ * signals does not depend on the frame size.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -26,11 +28,11 @@
 #define TIMEOUT_MS 5000
 #define NS_PER_MS ((uint64_t)1000000)
 
-/* A GPU and a CPU that have been idle answer later, so a camera's pace has rows of its own. */
+/* A GPU and a CPU answer later after being idle, so 60 Hz is measured in rows of its own. */
 #define BUSY_PERIOD_NS 400000 /* the soft device has refilled a small slot by then */
 #define CAMERA_PERIOD_NS (1000000000 / 60)
 
-/* The CPU's and the GPU's words lie apart, as they do in a stream's control block. */
+/* The CPU's word and the GPU's are in separate cache lines, as in a stream's control block. */
 struct words {
 	_Alignas(256) uint32_t signal;
 	_Alignas(256) uint32_t answer;
@@ -45,7 +47,7 @@ struct rig {
 	void *slots_on_gpu, *staging_on_cpu;
 	struct words *words, *words_on_gpu;
 
-	/* Of the burst under way. Frames count from 1. */
+	/* The state of the current burst. Frames count from 1. */
 	size_t bytes;
 	uint64_t period;
 	uint64_t signalled[SLOTS + 1], answered[SLOTS + 1];
@@ -120,7 +122,9 @@ static void *signal_steadily(void *arg)
 
 		if (!rig->abandoned)
 			nanosleep(&period, NULL);
-		/* A floor must not pay for a cold page, or for a store that goes before the signal.
+		/*
+		 * Touch the page first and record the time afterwards, so that the floor includes
+		 * neither a cold page nor an earlier store.
 		 */
 		(void)*(volatile uint32_t *)word;
 		began = now();
@@ -173,7 +177,10 @@ static bool floor_resident(struct rig *rig)
 	return with_bare_source(rig, poll_bare);
 }
 
-/* The frame is in pinned host memory, and this thread knows at once, which flatters the row. */
+/*
+ * Copy each frame from pinned host memory, and then launch. This thread does not have to wait for a
+ * signal, so the row is somewhat faster than a real program would be.
+ */
 static bool staged(struct rig *rig)
 {
 	for (uint32_t number = 1; number <= SLOTS; number++) {
@@ -197,7 +204,7 @@ static bool note_timestamp(struct rig *rig, uint32_t number, const struct peerdm
 	return true;
 }
 
-/* Without sleeping, as the floor's loop does. */
+/* Poll for the next slot without sleeping, because the floor's loop does not sleep either. */
 static int acquire(struct rig *rig, struct peerdma_stream *stream, struct peerdma_frame **frame,
 		   struct peerdma_cuda_ticket *ticket)
 {
@@ -216,7 +223,7 @@ static bool consume_in_stream(struct rig *rig, struct peerdma_stream *stream,
 	struct peerdma_cuda_ticket ticket = { .size = sizeof(ticket) };
 	struct peerdma_frame *frame;
 
-	/* The first call sets things up, which takes longer than a burst. It finds no frame. */
+	/* The first acquire does set-up that outlasts a burst, so call it before the start. */
 	peerdma_cuda_acquire(stream, rig->cu.stream, 0, &frame, NULL);
 	if (library_failed(rig, peerdma_stream_start(stream)))
 		return false;
@@ -307,7 +314,7 @@ static const struct row camera_rows[] = {
 	{ "resident-60hz", "At 60 Hz, peerdma, resident kernel", "resident-floor-60hz", resident },
 };
 
-/* The slow ones take a share of the samples. */
+/* A series takes 1/share of the samples asked for, so that the slow ones end in good time. */
 static const struct series {
 	const struct row *rows;
 	size_t count, bytes;
@@ -318,14 +325,17 @@ static const struct series {
 	{ camera_rows, ARRAY_SIZE(camera_rows), SMALL, CAMERA_PERIOD_NS, 10 },
 };
 
-/* Adds to @samples, of which there are *@count. */
+/* Appends the burst's latencies to @samples, and advances *@count. */
 static bool run_burst(struct rig *rig, const struct row *row, double *samples, size_t *count)
 {
 	*rig->words = (struct words){ 0 };
 	if (!row->run(rig) || cuda_failed(rig, rig->cu.StreamSynchronize(rig->cu.stream)))
 		return false;
 
-	/* If this thread was away for a whole ring, the record was a later frame's already. */
+	/*
+	 * If this thread was preempted for a whole ring, it read the timestamp of a later frame.
+	 * Such a sample is left out.
+	 */
 	for (uint32_t number = WARM_UP + 1; number <= SLOTS; number++)
 		if (rig->answered[number] > rig->signalled[number])
 			samples[(*count)++] =

@@ -46,7 +46,7 @@ static int measure_gpu_memory(struct bench_rig *rig)
 		job.size = rows[i].result.bytes;
 		err = measure_job(&job, rows[i].work, rows[i].result);
 		peerdma_cache_flush(rig->ctx);
-		/* A small BAR1, or a dma-buf that cannot be mapped, costs only its row. */
+		/* Leave the row out if BAR1 is too small or the dma-buf cannot be mapped. */
 		if (i && (err == -ENOSPC || err == -EOPNOTSUPP))
 			err = 0;
 	}

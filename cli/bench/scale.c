@@ -40,7 +40,10 @@ static int list_holders(struct job *job)
 	return peerdma_holder_list(job->rig->ctx, count_holder, &job->items);
 }
 
-/* Each live buffer is one byte of host memory. Pages are shared, but count each time as pinned. */
+/*
+ * Each live buffer is one byte of host memory. Many buffers share a page, but each of them counts
+ * that page against RLIMIT_MEMLOCK.
+ */
 static int measure_among_buffers(struct bench_rig *rig)
 {
 	static const struct step steps[] = {
@@ -100,8 +103,9 @@ static int measure_among_mappings(struct bench_rig *rig)
 }
 
 /*
- * In a helper process, which then exits with this status. Its child keeps the GPU driver's files
- * open until @leash is closed, so the driver does not take the pins back and they are parked.
+ * Make @count parked pins. This runs in a helper process, and returns the helper's exit status. The
+ * helper's child keeps the GPU driver's files open until @leash is closed, so the driver does not
+ * take the pins back when the helper exits, and peerdma parks them.
  */
 static int leave_pins(const struct bench_options *options, size_t count, int leash)
 {
@@ -136,7 +140,7 @@ static uint64_t parked_now(struct peerdma *ctx)
 	return status.parked;
 }
 
-/* The kernel parks pins, and gives them back, a little after their process has ended. */
+/* The kernel parks and releases pins a little after their process ends, so poll the count. */
 static bool await_parked(struct peerdma *ctx, uint64_t least, uint64_t most)
 {
 	for (int waited_ms = 0; waited_ms < PARKING_PATIENCE_MS; waited_ms += 10) {
@@ -170,7 +174,7 @@ static int fail_to_park(struct bench_rig *rig)
 	return -ECHILD;
 }
 
-/* A child of a process that has started CUDA cannot use it, so this comes before all else. */
+/* This must run before anything starts CUDA, or the forked helpers could not use CUDA. */
 static int measure_beside_parked_pins(struct bench_rig *rig)
 {
 	static const struct step steps[] = {

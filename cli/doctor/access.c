@@ -15,14 +15,17 @@
 #include "doctor.h"
 
 #define NODE "/dev/peerdma"
-/* The largest ring that peerdma capture makes unasked, unless its frames are huge. */
+/* The largest ring that peerdma capture makes by default, unless its frames are huge. */
 #define AMPLE_MEMLOCK (128 << 20)
 
 #define RAISE_MEMLOCK                                                                             \
 	"join the group peerdma, whose limit the package peerdma lifts, and log in again. For a " \
 	"service set LimitMEMLOCK=infinity, and for a container --ulimit memlock=-1"
 
-/* As the kernel's capable() has it: root of a user namespace, which maps few IDs, has none. */
+/*
+ * Whether the process has @capability in the initial user namespace, as the kernel's capable()
+ * requires. Another namespace is recognised by a uid_map that does not cover every ID.
+ */
 bool has_capability(unsigned capability)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
@@ -71,7 +74,7 @@ static void explain_denial(struct report *r, const char *node)
 			  node, group->gr_name, group->gr_name, user ? user->pw_name : "USER");
 }
 
-/* Ends the check. It does not open the node. */
+/* Ends the current check with whether this user may open @node, without opening it. */
 void check_node_access(struct report *r, const char *node)
 {
 	if (!faccessat(AT_FDCWD, node, R_OK | W_OK, AT_EACCESS))

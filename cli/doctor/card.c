@@ -10,7 +10,7 @@
 #define VENDOR_ALTERA 0x1172
 #define XDMA_DRIVER PCI_BUS "/drivers/peerdma-xdma"
 
-/* Such a function is examined unasked, as it is likely to be the user's card. */
+/* The doctor examines FPGAs without being asked, as one is likely to be the user's card. */
 bool is_fpga(const struct pci_function *fn)
 {
 	return !fn->is_bridge && (fn->vendor == VENDOR_XILINX || fn->vendor == VENDOR_ALTERA);
@@ -70,7 +70,7 @@ static void check_driver(struct doctor *d, const struct card *card, const struct
 		fact_count(r, "device_id", card->fn.device);
 	}
 
-	/* An FPGA that was only come across may have nothing to do with peerdma. */
+	/* An unbound FPGA that the user did not name may be unrelated, so it is only a warning. */
 	if (!card->bound)
 		judge_unbound(r, d->device ? VERDICT_FAILED : VERDICT_WARNING, &card->fn);
 	else if (!card->on_pci)
@@ -117,7 +117,7 @@ static void try_mapping(struct doctor *d, const struct card *card, const struct 
 	peerdma_device_close(dev);
 }
 
-/* A mapping starts no engine. Even so, a card that somebody has open is left alone. */
+/* Mapping memory starts no engine, but the doctor still leaves alone a card that is open. */
 static void check_mapping(struct doctor *d, const struct card *card, const struct gpu *gpu)
 {
 	struct report *r = &d->report;

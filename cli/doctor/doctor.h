@@ -6,9 +6,9 @@
 #include "../cli.h"
 #include "../pci.h"
 
-/* What is pinned to try a source of GPU memory. */
+/* How many bytes the doctor pins to try a source of GPU memory. */
 #define PROBE_SIZE (64 << 10)
-/* No other data begins with so many bytes of the test pattern by chance. */
+/* Data that begins with this many bytes of the test pattern is taken to be the pattern. */
 #define PATTERN_PROOF 32
 
 /* The kernel argument that leaves the IOMMU on, but not translating. */
@@ -40,7 +40,7 @@ struct report {
 struct doctor {
 	struct report report;
 	struct peerdma *ctx;
-	bool has_kernel; /* /dev/peerdma works for us */
+	bool has_kernel; /* this process can use /dev/peerdma */
 	struct gpu *examined;
 
 	const char *device, *gpu;
@@ -50,20 +50,20 @@ struct doctor {
 	double timeout;
 };
 
-/* A GPU as CUDA shows it, or failing that as sysfs does, or none. */
+/* A GPU as CUDA shows it, or else as sysfs does. With no GPU, all the flags are false. */
 struct gpu {
 	struct gpu *next;
 	bool in_cuda, on_pci, integrated;
 	struct peerdma_gpu_info info; /* if in_cuda */
 	struct pci_function fn;	      /* if on_pci */
-	char number[16];	      /* CUDA's, to name it to the library */
+	char number[16];	      /* CUDA's number, as the library takes it */
 	char problem[512];	      /* why CUDA does not show it */
-	bool pins;		      /* its memory was pinned, once it has been examined */
+	bool pins;		      /* examine_gpu_sources() could pin its memory */
 };
 
 struct card {
 	bool bound, on_pci;
-	struct peerdma_device_info info; /* if bound; the soft device is */
+	struct peerdma_device_info info; /* if bound, which the soft device always is */
 	struct pci_function fn;		 /* if on_pci */
 };
 
@@ -73,14 +73,17 @@ __attribute__((format(printf, 3, 4))) void report_section(struct report *r, cons
 							  const char *format, ...);
 enum verdict report_end(struct report *r);
 
-/* A check is begun, given the facts that are known, and ended with "what is so; what to do". */
+/*
+ * A check calls check_begin(), then fact_*() for each fact that it knows, and then check_end(). The
+ * text for check_end() is the finding, followed by "; " and the remedy if there is one.
+ */
 void check_begin(struct report *r, const char *id);
 void fact_text(struct report *r, const char *key, const char *value);
 void fact_count(struct report *r, const char *key, uint64_t value);
 void fact_bool(struct report *r, const char *key, bool value);
 __attribute__((format(printf, 3, 4))) void check_end(struct report *r, enum verdict verdict,
 						     const char *format, ...);
-/* With the library's last error, and @remedy if that has none. */
+/* Ends the check with the library's last error. @remedy is added if that error has none. */
 void check_end_by_library(struct report *r, enum verdict verdict, const char *remedy);
 __attribute__((format(printf, 3, 4))) void append(char *text, size_t size, const char *format, ...);
 

@@ -11,7 +11,7 @@
 #define TURING 75    /* the first compute capability that the open modules drive */
 #define FIRST_L4T 34 /* JetPack 5 */
 
-/* The driver refuses a pin that would leave it less. */
+/* NVIDIA's driver refuses a pin that would leave less than this of BAR1 free. */
 #define BAR1_RESERVE (36 << 20)
 #define AMPLE_BAR1 (1 << 30)
 #define AMPLE_BAR1_FREE (64 << 20)
@@ -48,7 +48,7 @@ static void keep_nearest(const struct pci_function *fn, void *arg)
 	}
 }
 
-/* Without CUDA, the bus still shows a discrete GPU and the device tree a Jetson. */
+/* Without CUDA, look for a discrete GPU on the PCI bus and for a Jetson in the device tree. */
 static void find_without_cuda(const char *name, const struct card *card, struct gpu *gpu)
 {
 	struct bus_search search = { .gpu = gpu };
@@ -64,7 +64,7 @@ static void find_without_cuda(const char *name, const struct card *card, struct 
 		!gpu->on_pci && sysfs_contains("/proc/device-tree", "compatible", "nvidia,tegra");
 }
 
-/* Fills in @gpu whatever it returns, which is as peerdma_gpu_find(). */
+/* Returns the result of peerdma_gpu_find(), and fills in @gpu even after an error. */
 int gpu_find(struct doctor *d, const struct card *card, struct gpu *gpu)
 {
 	int err;
@@ -107,7 +107,7 @@ static void check_model(struct report *r, const struct gpu *gpu)
 		  gpu->integrated ? " that it shares with the CPU" : "");
 }
 
-/* The file begins "# R36 (release), REVISION: 4.3, ". */
+/* /etc/nv_tegra_release begins like "# R36 (release), REVISION: 4.3, ". */
 static void judge_jetson_driver(struct report *r)
 {
 	static const char revision_key[] = "REVISION: ";
@@ -169,7 +169,7 @@ static void check_driver(struct report *r, const struct gpu *gpu)
 			"GPU memory needs NVIDIA's open kernel modules, which cannot drive a GPU of "
 			"compute capability %u.%u; keep this driver, and use " HOST_MEMORY,
 			capability / 10, capability % 10);
-	else /* A dma-buf may still serve. */
+	else /* GPU memory may still work through a dma-buf. */
 		check_end_by_library(
 			r, gpu->info.flags & PEERDMA_GPU_DMABUF ? VERDICT_WARNING : VERDICT_FAILED,
 			"install " OPEN_DRIVER);

@@ -12,7 +12,7 @@
 
 #ifdef __aarch64__
 #define IOMMU_SETTINGS "in the firmware or the device tree"
-#define TURN_REMAPPING_ON "" /* an ITS is there or it is not */
+#define TURN_REMAPPING_ON "" /* no setting turns an ITS on */
 #else
 #define IOMMU_SETTINGS "in the firmware and the kernel (intel_iommu=on on Intel)"
 #define TURN_REMAPPING_ON "turn interrupt remapping on or "
@@ -58,7 +58,7 @@ static void read_iommu(const struct pci_function *fn, struct iommu *iommu)
 	globfree(&members);
 }
 
-/* peerdma works in every mode. What a mode rules out is for the other checks to say. */
+/* peerdma works in every IOMMU mode. The other checks report the limits of each mode. */
 static void check_mode(struct report *r, const struct iommu *iommu)
 {
 	bool passes = !strcmp(iommu->domain, "identity");
@@ -89,7 +89,7 @@ static void check_mode(struct report *r, const struct iommu *iommu)
 			  iommu->domain);
 }
 
-/* By the names of the interrupt controllers: x86's remapping, or Arm's ITS. */
+/* Judges by the controllers' names in /proc/interrupts: x86's remapping, or Arm's ITS. */
 static bool interrupts_look_remapped(void)
 {
 	return sysfs_contains("/proc", "interrupts", " IR-") ||
@@ -102,7 +102,7 @@ static bool is_xavier_or_orin(void)
 	       sysfs_contains("/proc/device-tree", "compatible", "nvidia,tegra234");
 }
 
-/* The test that peerdma-pci makes on opening, as far as it can be seen without opening. */
+/* Predicts whether peerdma-pci will find the card isolated, without opening the card. */
 static void check_isolation(struct report *r, const struct iommu *iommu)
 {
 	const char *cause =
@@ -146,7 +146,10 @@ static unsigned bits_to_reach(uint64_t end)
 	return end > 1 ? 64 - (unsigned)__builtin_clzll(end - 1) : 0;
 }
 
-/* /proc/iomem shows addresses only to root. Returns 0 if it cannot be told. */
+/*
+ * Returns the address at which RAM ends, or 0 if that is unknown. It reads /proc/zoneinfo, because
+ * /proc/iomem shows addresses only to root.
+ */
 static uint64_t end_of_ram(void)
 {
 	FILE *file = sysfs_open("/proc", "zoneinfo");
@@ -177,7 +180,7 @@ static void check_dma_mask(struct report *r, const struct card *card, const stru
 	unsigned for_bar = bits_to_reach(bar.start + bar.size),
 		 for_ram = bits_to_reach(end_of_ram());
 	unsigned needed = MAX(for_bar, for_ram), bits = card->info.dma_bits;
-	/* Under peerdma-pci, the width is the one that the last opener gave. */
+	/* Under peerdma-pci, dma_bits is only what the card's last opener configured. */
 	bool known = card->bound && !(card->info.capabilities & PEERDMA_CAN_USER_DRIVE);
 
 	check_begin(r, "device.dma_mask");

@@ -27,7 +27,7 @@ struct module {
 	bool legible;	     /* the file can be read, and is not compressed */
 };
 
-/* By the index that modprobe uses. */
+/* Looks for peerdma.ko in @folder's modules.dep, as modprobe does. */
 static bool find_installed(const char *folder, char path[PATH_MAX])
 {
 	FILE *file = sysfs_open(folder, "modules.dep");
@@ -105,7 +105,7 @@ static void check_loaded(struct report *r, struct module *module)
 		check_end(r, VERDICT_FAILED, MODULE_FILE " is not installed; " REBUILD);
 }
 
-/* The file reads as "none [integrity] confidentiality". */
+/* The lockdown file brackets the current mode, as in "none [integrity] confidentiality". */
 bool kernel_is_locked_down(void)
 {
 	char line[64];

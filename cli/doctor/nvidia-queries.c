@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* What the doctor asks NVIDIA's libraries itself. Both are loaded at run time. */
+/* The doctor's own queries to libcuda and NVML. Both libraries are loaded at run time. */
 #include <dlfcn.h>
 
 #include "doctor.h"
@@ -12,7 +12,7 @@
 
 #define BIND(library, function) (*(void **)&function = dlsym(library, #function))
 
-/* Returns false without NVML, or if it does not tell. It counts every process's use. */
+/* Reads the use of BAR1 by all processes. Returns false if NVML is absent or fails. */
 bool nvidia_bar1_use(const char *address, struct bar1_use *use)
 {
 	unsigned (*nvmlInit_v2)(void);
@@ -31,7 +31,7 @@ bool nvidia_bar1_use(const char *address, struct bar1_use *use)
 	return known;
 }
 
-/* Returns 0 if CUDA does not tell. */
+/* Returns a CUDA device attribute, or 0 if it cannot be read. */
 static unsigned attribute(const struct gpu *gpu, unsigned which)
 {
 	unsigned (*cuDeviceGet)(int *device, int number);
@@ -45,14 +45,14 @@ static unsigned attribute(const struct gpu *gpu, unsigned which)
 	return (unsigned)value;
 }
 
-/* In tenths, or 0 if it is unknown. */
+/* Returns the compute capability in tenths, such as 75 for 7.5, or 0 if it is unknown. */
 unsigned nvidia_compute_capability(const struct gpu *gpu)
 {
 	return 10 * attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
 	       attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
-/* Whether its memory is on the CPU's own fabric, as in Grace-Hopper. */
+/* Whether the GPU's memory is cache-coherent with the CPU, as in Grace-Hopper. */
 bool nvidia_is_coherent(const struct gpu *gpu)
 {
 	return attribute(gpu, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES);
@@ -74,7 +74,7 @@ unsigned nvidia_export(int number, void *pointer, size_t size, int *fd)
 	    !BIND(cuda, cuCtxSetCurrent) || !BIND(cuda, cuMemGetHandleForAddressRange))
 		return CUDA_ERROR_NOT_FOUND;
 
-	/* The library keeps the primary context for good, so this reference need not go back. */
+	/* libpeerdma never releases the primary context, so this reference need not be either. */
 	result = cuDeviceGet(&device, number);
 	if (!result)
 		result = cuDevicePrimaryCtxRetain(&context, device);

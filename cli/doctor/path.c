@@ -18,13 +18,13 @@ enum end {
 };
 
 struct path {
-	struct pci_branch branches[ENDS]; /* one has no hops if that end is not on the bus */
+	struct pci_branch branches[ENDS]; /* empty for an end that is not on the bus */
 	size_t shared;
 	bool has_both, has_one_root;
 	bool translated, gpu_is_integrated;
 	const char *card_name;
-	const char *impassable_host; /* its name, if the data cannot cross this root complex */
-	const char *note; /* for good news that a hypervisor may have made up; or empty */
+	const char *impassable_host; /* the host's name, if it passes no peer-to-peer data */
+	const char *note; /* added to findings in a virtual machine; otherwise empty */
 };
 
 /* The root complexes that carry no data between two devices, according to NVIDIA's driver. */
@@ -54,7 +54,7 @@ static bool any_host_is_allowed(void)
 	return sysfs_contains("/sys/module/peerdma/parameters", "any_host_bridge", "Y");
 }
 
-/* The GPU's branch leaves out what the card's has. */
+/* The depth at which a walk of a branch starts. The GPU's walk skips the shared bridges. */
 static size_t first_own(const struct path *path, enum end end)
 {
 	return end == GPU ? path->shared : 0;
@@ -83,7 +83,7 @@ static void draw_hop(const struct path *path, enum end end, size_t depth)
 	const struct pci_branch *branch = &path->branches[end];
 	const struct pci_hop *hop = &branch->hops[depth];
 	bool is_card = end == CARD && depth + 1 == branch->count;
-	/* At the fork, a line goes on down past the card's branch to the GPU's. */
+	/* Where the branches part, a vertical line runs past the card's down to the GPU's. */
 	size_t fork = end == CARD && path->has_one_root ? path->shared : SIZE_MAX;
 	char text[32];
 
@@ -274,7 +274,10 @@ static void check_links(struct report *r, const struct path *path)
 			  survey.gpu_idles ? ", if the GPU's is slow only because it is idle" : "");
 }
 
-/* Those below the fork, as pci=disable_acs_redir= takes them. */
+/*
+ * List the bridges in state @acs that are on only one of the two branches, in the format of the
+ * kernel argument pci=disable_acs_redir=.
+ */
 static void list_bridges(const struct path *path, enum pci_acs acs, char *list, size_t size)
 {
 	*list = 0;

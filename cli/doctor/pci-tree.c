@@ -48,8 +48,8 @@ static bool read_config(int fd, unsigned offset, uint32_t *value)
 }
 
 /*
- * The bits are those that Linux's own peer-to-peer code looks at. Only the list of capabilities is
- * read, because some devices crash when their other registers are.
+ * Read a bridge's ACS state, from the same bits that Linux's own peer-to-peer code looks at. Only
+ * the list of capabilities is read, because reading other registers crashes some devices.
  */
 static enum pci_acs find_acs(int fd)
 {
@@ -57,7 +57,7 @@ static enum pci_acs find_acs(int fd)
 	unsigned at = PCI_CFG_SPACE_SIZE;
 	uint32_t word;
 
-	/* The list may run in a circle. */
+	/* The count bounds the loop, because a broken list may be circular. */
 	for (int left = PCI_CFG_SPACE_EXP_SIZE / 8; left && at >= PCI_CFG_SPACE_SIZE; left--) {
 		if (!read_config(fd, at, &word))
 			return PCI_ACS_HIDDEN;
@@ -89,7 +89,7 @@ static enum pci_acs read_acs(const struct pci_hop *hop)
 	return acs;
 }
 
-/* The socket of all the CPUs of a NUMA node, or of the machine; -1 if they have not just one. */
+/* The socket of a NUMA node's CPUs, or of all CPUs if @node is -1. Returns -1 if they differ. */
 static long socket_of(long node)
 {
 	char pattern[96] = CPUS "/cpu[0-9]*/topology";
@@ -112,7 +112,10 @@ static long socket_of(long node)
 static void read_hop(struct pci_hop *hop, size_t depth)
 {
 	hop->best = read_link(&hop->fn, "max");
-	/* Ports that face down and up take turns, and only root could read which one is. */
+	/*
+	 * Only a function whose link leads upstream reports it. Reading a port's type takes root,
+	 * but downstream and upstream ports alternate, so a bridge at an odd depth faces upstream.
+	 */
 	if (!hop->fn.is_bridge || depth % 2)
 		hop->link = read_link(&hop->fn, "current");
 	if (hop->fn.is_bridge)
@@ -131,7 +134,7 @@ void pci_branch_read(const struct pci_function *fn, struct pci_branch *branch)
 
 	for (part = strtok_r(path, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
 		if (!strncmp(part, "pci", 3) && strchr(part, ':')) {
-			/* A second root, as of Intel's VMD, starts the branch afresh. */
+			/* A nested root, such as Intel's VMD, starts the branch again. */
 			snprintf(branch->root, sizeof(branch->root), "%s", part);
 			branch->count = 0;
 		} else if (strcmp(part, fn->address) != 0 && branch->count < PCI_MAX_HOPS - 1) {

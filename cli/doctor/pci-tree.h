@@ -7,7 +7,7 @@
 
 #define PCI_MAX_HOPS 16
 
-/* Both are 0 if either is unknown. */
+/* Speed and width are both 0 if either is unknown. */
 struct pci_link {
 	double speed; /* GT/s */
 	unsigned width;
@@ -22,7 +22,7 @@ enum pci_acs {
 struct pci_hop {
 	struct pci_function fn;
 	struct pci_link link; /* to the hop above; none within a switch, nor for a root port */
-	struct pci_link best; /* that the function can do */
+	struct pci_link best; /* the fastest link that the function supports */
 	enum pci_acs acs;     /* of a bridge */
 };
 
@@ -35,7 +35,7 @@ struct pci_branch {
 };
 
 void pci_branch_read(const struct pci_function *fn, struct pci_branch *branch);
-/* How many hops they have in common. */
+/* How many bridges, from the root port down, the two branches have in common. */
 size_t pci_branch_shared(const struct pci_branch *a, const struct pci_branch *b);
 /* In bytes a second each way, before the overhead of packets. */
 double pci_link_rate(struct pci_link link);

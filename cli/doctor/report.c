@@ -87,7 +87,7 @@ void check_begin(struct report *r, const char *id)
 	json_open(&r->json, "facts", '{');
 }
 
-/* An empty text is one that is not known. */
+/* An empty @value means that the fact is unknown, and it is left out. */
 void fact_text(struct report *r, const char *key, const char *value)
 {
 	if (r->as_json && *value)

@@ -55,7 +55,7 @@ static int check_memory(struct doctor *d, const struct peerdma_buffer_info *memo
 	return source;
 }
 
-/* The library tries this source first, so the pin of GPU memory was its trial. */
+/* The library tries the nvidia source first, so check_memory() has already tested it. */
 static void check_nvidia(struct report *r, const struct gpu *gpu, int source)
 {
 	check_begin(r, "source.nvidia");
@@ -118,7 +118,7 @@ void examine_gpu_sources(struct doctor *d, struct gpu *gpu)
 	if (!gpu->in_cuda)
 		return;
 
-	/* What is allocated for the soft device is not pinned, and needs no module. */
+	/* The library allocates for the soft device without pinning, so this needs no module. */
 	if (peerdma_device_open(d->ctx, "soft", &soft) ||
 	    peerdma_buffer_alloc(soft, gpu->number, PROBE_SIZE, 0, &buf) ||
 	    peerdma_buffer_get_info(buf, &memory)) {

@@ -2,9 +2,10 @@
 /*
  * Real transfers, into GPU memory and then into host memory.
  *
- * A path that drops peer writes gives no error, and the card counts them as done. So the target is
- * filled with noise first, and a word of noise that is left was never written. That much can be
- * told of any data. Only data that we know can be called right: what we sent, or the test pattern.
+ * A PCIe path that drops peer writes gives no error, and the card counts them as done. So the
+ * doctor fills the target with noise first, and any word that still holds its noise was never
+ * written. That test works whatever the card sends. The values can be checked only if the doctor
+ * knows them: either it sent them to the card itself, or they are the test pattern.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -40,7 +41,7 @@ struct trial {
 	uint64_t first_wrong; /* counted in the bytes moved; UINT64_MAX for none */
 };
 
-/* The library's longest timeout is 24 days. A longer wait has no end, so that none is cut short. */
+/* The library's longest timeout is 24 days. A longer --timeout becomes an endless wait. */
 static int timeout_ms(const struct trial *t)
 {
 	double ms = t->d->timeout * 1000 + 1;
@@ -61,7 +62,7 @@ static bool make_noise(uint8_t *noise, size_t size)
 	return true;
 }
 
-/* Returns 0, an error of the library, or 1 for want of host memory. */
+/* Returns 0, an error of the library, or 1 if the noise cannot be allocated or made. */
 static int fill_buffer(struct trial *t, size_t size)
 {
 	int err = peerdma_buffer_alloc(t->dev, t->gpu, size, t->gpu ? 0 : PEERDMA_ALLOC_HOST,
@@ -74,7 +75,7 @@ static int fill_buffer(struct trial *t, size_t size)
 	if (!t->noise || !t->data || !make_noise(t->noise, size))
 		return 1;
 
-	/* The read pushes the CPU's writes into the BAR, ahead of the card's. */
+	/* Reading a byte back makes the CPU's writes reach the BAR before the card writes to it. */
 	err = peerdma_buffer_write(t->buf, 0, t->noise, size);
 	return err ? err : peerdma_buffer_read(t->buf, size - 1, t->data, 1);
 }
@@ -182,7 +183,7 @@ static int capture(struct trial *t)
 		err = peerdma_stream_stop(stream) ?: peerdma_stream_get_stats(stream, &stats);
 	t->polled = stats.flags & PEERDMA_STATS_POLLED;
 
-	/* The engine has obeyed. If it keeps a slot until its source speaks, that is healthy. */
+	/* Ignore -EBUSY here: a healthy engine may keep a slot until its source sends more. */
 	peerdma_stream_release(stream);
 	return err;
 }
@@ -303,7 +304,7 @@ static void check_transfer(struct doctor *d, const struct card *card, const char
 	free(t.data);
 }
 
-/* Host memory tells a fault of the card from one of the peer-to-peer path. */
+/* If the transfer to host memory works and the one to the GPU fails, the PCIe path is at fault. */
 void examine_transfers(struct doctor *d, const struct card *card, const struct gpu *gpu)
 {
 	check_begin(&d->report, "transfer.gpu");
