@@ -29,11 +29,12 @@ describes.
 
 0 on success, 1 after a failure, and 2 after a wrong argument.
 
-*peerdma capture* and *peerdma play* exit with 0 only for a whole result. A cut
-frame, a failed write or an unmet count fails the run.
+*peerdma capture* and *peerdma play* exit with 0 only if the result is
+complete. They exit with 1 after, for example, a frame that was cut off, a failed
+write, or fewer frames than *--frames* asked for.
 
 *peerdma doctor* exits with 1 if a check failed. With *--strict*, it does so
-after a warning or an unknown too.
+after a check whose status is _warning_ or _unknown_ too.
 
 # EXAMPLES
 

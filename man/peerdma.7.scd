@@ -20,9 +20,10 @@ CPU map that memory. It has two rules. Memory is never given back while a device
 or a CPU mapping can still reach it. Every byte is delivered once, or its loss is
 reported where it happened.
 
-A free that never reaches the kernel is invisible to the first rule: one through a
-caching allocator, or a small *free*(3) or *cudaFree*(). Release such a buffer
-first. Other processes are safe even if you do not.
+peerdma cannot see a free that never reaches the Linux kernel, such as one through
+a caching allocator, or a small *free*(3) or *cudaFree*(). Free such memory only
+after *peerdma_buffer_release*(3) has returned 0. Otherwise the device may
+overwrite your own process's data, though never another's.
 
 A program opens a _context_, and in it a _device_. It allocates or registers a
 _buffer_, which is a pinned range of bytes. A _mapping_ gives the device's bus
@@ -42,13 +43,15 @@ pass between the device and the program.
 These mean the same in every call.
 
 *ESTALE*
-	The buffer was revoked, or the handle released, as by the close of its context.
+	The buffer was revoked, or the handle was released. Closing a context releases
+	all its handles.
 
 *ENODEV*
 	The device was closed, unbound or removed.
 
 *EIO*
-	The device failed or was fenced. A start resets it.
+	The device failed, or was fenced: peerdma cut it off the bus. The next start
+	resets it.
 
 *EPIPE*
 	The stream was stopped.
@@ -60,7 +63,7 @@ These mean the same in every call.
 	*RLIMIT\_MEMLOCK* is used up.
 
 *ERANGE*
-	The device cannot address the memory, or the kernel would copy it.
+	The device cannot address the memory, or could only through a bounce buffer.
 
 *EFBIG*
 	The range is not contiguous on the bus.
@@ -80,10 +83,10 @@ _/dev/peerdma_
 	Each open is a context.
 
 _/dev/peerdma-NAME_
-	Carries the permission to use the device _NAME_.
+	A user who can open this file can use the device _NAME_.
 
 _/sys/class/peerdma/_
-	Describes each device, to anybody.
+	Describes each device. Any user can read it.
 
 # SEE ALSO
 
