@@ -20,6 +20,14 @@ static size_t descriptors(void)
 	return count;
 }
 
+/* Without malloc's heap, whose end moves in steps that depend on the threads' timing. */
+static long mapped_kib(void)
+{
+	long all = proc_value("/proc/self/status", "VmSize");
+
+	return all - (long)(mallinfo2().arena / KIB);
+}
+
 static long long cuda_bytes(void)
 {
 	return lab_gpu_count(cuda_start() ? LAB_GPU_HOST_BYTES : LAB_GPU_MEMORY_BYTES);
@@ -61,7 +69,7 @@ CASE(a_close_alone_leaves_nothing_behind)
 	CHECK(mallopt(M_ARENA_MAX, 1));
 	record_many(24);
 	fds = descriptors();
-	addresses = proc_value("/proc/self/status", "VmSize");
+	addresses = mapped_kib();
 	heap = mallinfo2().uordblks;
 	record_many(count);
 
@@ -70,7 +78,7 @@ CASE(a_close_alone_leaves_nothing_behind)
 	/* malloc's own caches count as in use. The smallest handle would leak twice this. */
 	CHECK(mallinfo2().uordblks < heap + 16 * KIB);
 	EQ(descriptors(), fds);
-	EQ(proc_value("/proc/self/status", "VmSize"), addresses);
+	EQ(mapped_kib(), addresses);
 	EVENTUALLY(cuda_bytes() == gpu);
 }
 
