@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
 examples = []
-foreach name : ['capture', 'grabber', 'nic-receive', 'nvme-read']
+foreach name : ['capture', 'grabber', 'nic-receive', 'nvme-read', 'upload']
   examples += executable(name, name + '.c', dependencies: [peerdma, threads])
 endforeach

@@ -33,6 +33,7 @@ struct peerdma_buffer;
 struct peerdma_device;
 struct peerdma_mapping;
 struct peerdma_stream;
+struct peerdma_transfer_queue;
 
 /* The context */
 
@@ -704,7 +705,7 @@ int peerdma_mapping_sync(struct peerdma_mapping *map, size_t offset, size_t size
  * @offset: in the mapping
  * @length: in bytes
  * @device_address: in the card
- * @channel: of the card; each carries one transfer at a time
+ * @channel: of the card; its users take turns
  * @reserved: zero
  */
 struct peerdma_transfer {
@@ -742,6 +743,107 @@ int peerdma_mapping_transfer(struct peerdma_mapping *map, const struct peerdma_t
  */
 int peerdma_mapping_release(struct peerdma_mapping *map);
 
+/* Queues of transfers */
+
+/**
+ * struct peerdma_transfer_queue_config - a queue of transfers; 0 is each default
+ * @size: of this struct
+ * @flags: PEERDMA_TRANSFER_TO_DEVICE, or 0 for the other way
+ * @channel: of the card; its users take turns
+ * @depth: how many transfers the queue holds, until their results are taken; 16 by default
+ */
+struct peerdma_transfer_queue_config {
+	uint32_t size;
+	uint32_t flags;
+	uint32_t channel;
+	uint32_t depth;
+};
+
+/**
+ * peerdma_transfer_queue_create() - make a queue that keeps a memory-mapped card's engine busy
+ * @dev: the device
+ * @config: is copied
+ * @out: receives the queue
+ *
+ * Return: 0, -EOPNOTSUPP if the card is not memory-mapped, -ECHRNG, -E2BIG or -ENODEV.
+ */
+int peerdma_transfer_queue_create(struct peerdma_device *dev,
+				  const struct peerdma_transfer_queue_config *config,
+				  struct peerdma_transfer_queue **out);
+
+/**
+ * peerdma_transfer_queue_submit() - begin a copy, and do not wait for it
+ * @queue: the queue, whose transfers are carried out in order
+ * @map: a mapping for the queue's device; each transfer may have another
+ * @offset: in the mapping
+ * @size: in bytes
+ * @device_address: in the card
+ * @tag: comes back with the result
+ *
+ * If a transfer fails, or its memory is freed or released, the engine stops, and the other
+ * unfinished transfers in the queue end with -ECANCELED. Other queues go on.
+ *
+ * Return: 0, -ENOBUFS if the queue is full, -ECANCELED until the results of such a failure have
+ * been taken, -EINVAL, -EACCES against the mapping's direction, -ESTALE, -ENODEV, -EIO or -EBUSY.
+ */
+int peerdma_transfer_queue_submit(struct peerdma_transfer_queue *queue, struct peerdma_mapping *map,
+				  size_t offset, size_t size, uint64_t device_address, void *tag);
+
+/**
+ * struct peerdma_transfer_result - how a transfer has ended; all zero if the wait found none
+ * @size: of this struct
+ * @error: 0, or the negative errno of the transfer
+ * @done: how many bytes are known to have been copied
+ * @tag: as it was submitted
+ */
+struct peerdma_transfer_result {
+	uint32_t size;
+	int32_t error;
+	uint64_t done;
+	void *tag;
+};
+
+/**
+ * peerdma_transfer_queue_wait() - take the result of the oldest transfer
+ * @queue: the queue
+ * @timeout_ms: how long to wait; the transfer goes on after a timeout or a signal
+ * @result: receives it; may be NULL
+ *
+ * Return: 0, an error of a wait, the transfer's error (-ECANCELED, or as for
+ * peerdma_mapping_transfer()), or for an empty queue -ENODATA, or -ENODEV if its device has gone.
+ */
+int peerdma_transfer_queue_wait(struct peerdma_transfer_queue *queue, int timeout_ms,
+				struct peerdma_transfer_result *result);
+
+/**
+ * peerdma_transfer_queue_fd() - a descriptor that polls readable while a result is there
+ * @queue: the queue
+ * @out: receives it; it belongs to the queue
+ *
+ * It gives POLLHUP once the device has been closed or has gone, and every result has been taken.
+ *
+ * Return: 0.
+ */
+int peerdma_transfer_queue_fd(struct peerdma_transfer_queue *queue, int *out);
+
+/**
+ * peerdma_transfer_queue_cancel() - stop the engine, so that every transfer has a result
+ * @queue: the queue
+ *
+ * Those that had not finished end with -ECANCELED.
+ *
+ * Return: 0, -EIO, or -EBUSY if the engine did not stop.
+ */
+int peerdma_transfer_queue_cancel(struct peerdma_transfer_queue *queue);
+
+/**
+ * peerdma_transfer_queue_release() - cancel a queue's transfers, and release it with their results
+ * @queue: the queue, or NULL
+ *
+ * Return: 0, or -EBUSY if the engine did not stop; see peerdma_buffer_release().
+ */
+int peerdma_transfer_queue_release(struct peerdma_transfer_queue *queue);
+
 /* Streams. Their flags are this one and PEERDMA_STREAM_* of the uAPI. */
 
 #define PEERDMA_STREAM_CONTIGUOUS (1U << 16) /* each slot is one bus segment, or -EFBIG */
@@ -775,7 +877,7 @@ struct peerdma_stream_config {
  * struct peerdma_frame - a slot and what it holds; the stream owns this struct
  * @size: of this struct
  * @slot: its number
- * @offset: of the slot in the buffer
+ * @offset: of the slot in its buffer
  * @host_pointer: for the CPU; NULL where that needs peerdma_buffer_cpu_map()
  * @gpu_pointer: for CUDA; NULL if no GPU sees it
  * @bus_address: of the first byte, for a user-space driver
@@ -826,6 +928,23 @@ int peerdma_stream_buffer_size(const struct peerdma_device *dev,
  */
 int peerdma_stream_create(struct peerdma_device *dev, struct peerdma_buffer *buf,
 			  const struct peerdma_stream_config *config, struct peerdma_stream **out);
+
+/**
+ * peerdma_stream_create_list() - make a stream in which each buffer of a list is one slot
+ * @dev: the device
+ * @buffers: of any kinds, that do not overlap; a frame's @slot is its buffer's place in the list
+ * @count: of @buffers, up to PEERDMA_MAX_STREAM_BUFFERS
+ * @config: is copied. Its @offset is the slot's in each buffer, and its @slots 0 or @count
+ * @out: receives the stream
+ *
+ * Each buffer needs the size that peerdma_stream_buffer_size() gives for one slot; for playback,
+ * the frame size is enough. If any of them is freed or released, the whole stream ends first.
+ *
+ * Return: as peerdma_stream_create().
+ */
+int peerdma_stream_create_list(struct peerdma_device *dev, struct peerdma_buffer *const *buffers,
+			       size_t count, const struct peerdma_stream_config *config,
+			       struct peerdma_stream **out);
 
 /**
  * peerdma_stream_start() - start a stream, or restart one that was stopped or failed
@@ -986,10 +1105,23 @@ int peerdma_stream_complete(struct peerdma_stream *stream, struct peerdma_frame 
 int peerdma_stream_report_loss(struct peerdma_stream *stream, uint32_t frames, uint64_t bytes);
 
 /**
- * peerdma_stream_mapping() - a stream's mapping, for a driver whose slots have several segments
+ * peerdma_stream_locate() - the bus address of a byte in a slot, for a slot with several segments
+ * @stream: the stream
+ * @slot: its number
+ * @offset: of the byte in the slot
+ * @out: receives the rest of its segment, from that byte up to the end of the frame
+ *
+ * Return: 0 or -EINVAL.
+ */
+int peerdma_stream_locate(const struct peerdma_stream *stream, uint32_t slot, size_t offset,
+			  struct peerdma_segment *out);
+
+/**
+ * peerdma_stream_mapping() - the mapping of a stream that lies in one buffer
  * @stream: the stream
  *
- * Return: the mapping, which belongs to the stream and begins with its first slot.
+ * Return: the mapping, which belongs to the stream and begins with its first slot; or NULL for a
+ * stream over several buffers.
  */
 const struct peerdma_mapping *peerdma_stream_mapping(const struct peerdma_stream *stream);
 

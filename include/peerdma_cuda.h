@@ -34,7 +34,7 @@ struct peerdma_cuda_ticket {
 
 /**
  * peerdma_cuda_acquire() - make a CUDA stream wait for the next frame, or slot to fill
- * @stream: a stream whose buffer a GPU sees
+ * @stream: a stream whose buffers one GPU sees
  * @cuda_stream: its later work runs once the frame is there, or @stream has ended
  * @timeout_ms: how long the calling thread may wait
  * @out: receives the slot. Its length is the frame size; the rest is known to the record alone
@@ -111,8 +111,8 @@ struct peerdma_cuda_ring {
  *
  * The program still starts, stops and releases the stream. Acquiring gives -EBUSY.
  *
- * Return: 0, -EBUSY, -EREMOTEIO, or -EOPNOTSUPP if no GPU sees the buffer or a running kernel might
- * see the device's writes late.
+ * Return: 0, -EBUSY, -EREMOTEIO, or -EOPNOTSUPP if no GPU sees the buffer, the stream has several
+ * buffers, or a running kernel might see the device's writes late.
  */
 int peerdma_cuda_get_ring(struct peerdma_stream *stream, struct peerdma_cuda_ring *ring);
 

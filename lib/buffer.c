@@ -4,9 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "gpu.h"
+#include "cuda/gpu.h"
 
 #define KERNEL_FLAGS (PEERDMA_BUFFER_READ_ONLY | PEERDMA_BUFFER_PERSISTENT | PEERDMA_BUFFER_RETAIN)
 
@@ -66,7 +67,7 @@ int pd_buffer_check_request(struct pd_context *ctx, size_t size, unsigned flags,
 /* So that a program can be written against the soft device on a machine without the modules. */
 bool pd_buffer_may_stay_unpinned(const struct pd_context *ctx)
 {
-	return ctx->fd < 0 && ctx->soft_devices;
+	return ctx->fd < 0 && ctx->pinless_devices;
 }
 
 struct pd_buffer *pd_buffer_new(struct pd_context *ctx, size_t length, unsigned flags)
@@ -174,6 +175,7 @@ int peerdma_buffer_import(struct peerdma *handle, int dmabuf_fd, uint64_t offset
 		.address = offset,
 	};
 	struct pd_buffer *buf;
+	struct stat file;
 	int err = ctx && out ? pd_buffer_check_request(ctx, size, flags, 0) :
 			       pd_fail_use(ctx, handle);
 
@@ -187,6 +189,7 @@ int peerdma_buffer_import(struct peerdma *handle, int dmabuf_fd, uint64_t offset
 
 	buf->memory = PEERDMA_MEMORY_EXPORTED;
 	buf->dmabuf_offset = offset;
+	buf->dmabuf_inode = fstat(dmabuf_fd, &file) ? 0 : file.st_ino;
 	err = pd_buffer_pin(buf, &cmd);
 
 	if (err == -EBADF)
@@ -215,6 +218,12 @@ static unsigned revocation(const struct pd_buffer *buf)
 bool pd_buffer_is_revoked(const struct pd_buffer *buf)
 {
 	return !pd_buffer_is_known_good(buf) && revocation(buf);
+}
+
+/* The kernel learns of this revocation late, so a transfer may have succeeded in spite of it. */
+bool pd_buffer_was_discarded(const struct pd_buffer *buf)
+{
+	return pd_buffer_is_revoked(buf) && buf->state.reason == PEERDMA_REASON_DISCARDED;
 }
 
 bool peerdma_buffer_is_revoked(const struct peerdma_buffer *handle)

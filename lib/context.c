@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "internal.h"
+#include "buffer.h"
 
 #define NODE "/dev/peerdma"
 #define DEFAULT_IDLE_BUFFERS 1024

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The ends of a copy, its fences, and the choice of a routine for the middle. */
+/* The ends of a copy, its barriers, and the choice of a routine for the middle. */
 #include <stdatomic.h>
 #include <string.h>
 
@@ -82,7 +82,7 @@ __attribute__((noinline)) static void copy_long(const struct pd_copier *copier, 
 	copy_words(dst + done, src + done, size - done, to_mapping);
 }
 
-/* The fence also sends off what the write-combining buffers hold. */
+/* The barrier also sends off what the write-combining buffers hold. */
 void pd_copy_to(const struct pd_copier *copier, char *dst, const char *src, size_t size)
 {
 	if (size < copier->block)

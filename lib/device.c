@@ -1,82 +1,20 @@
 // SPDX-License-Identifier: MIT
-/* Opening a device, its settings and its registers. */
-#include <fcntl.h>
+/* The calls on a device of any kind. */
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "internal.h"
+#include "mapping.h"
 
-/* For a device that is still fenced after its reset. */
-int pd_fail_dead(const struct pd_device *dev)
+static int find_and_open(struct pd_device *dev, const char *name)
 {
-	return pd_fail(-EIO,
-		       "%s has failed and a reset did not bring it back; remove and rescan it, or "
-		       "power-cycle it",
-		       dev->info.name);
-}
+	int err = pd_context_check(dev->ctx);
 
-static int attach(struct pd_device *dev)
-{
-	struct peerdma_ioc_device cmd = { .size = sizeof(cmd) };
-	const struct peerdma_device_info *info = &dev->info;
-	int err;
-
-	if (!*info->node)
-		return pd_fail(-EOPNOTSUPP, "%s is used through its own driver, %s", info->name,
-			       info->driver);
-
-	cmd.fd = open(info->node, O_RDWR | O_CLOEXEC);
-	err = cmd.fd < 0 ? -errno : 0;
-	if (err == -EACCES || err == -EPERM)
-		return pd_fail(-EACCES,
-			       "permission to open %s is denied; get read and write access to "
-			       "it, as through its group, or run as root",
-			       info->node);
-	if (err)
-		return pd_fail(err, "cannot open %s: %s; in a container, pass the node in",
-			       info->node, strerror(-err));
-
-	err = pd_ioctl(dev->ctx, PEERDMA_IOC_DEVICE, &cmd);
-	close(cmd.fd);
-	dev->id = err ? 0 : cmd.out_id;
-
-	if (err == -EBUSY)
-		return pd_fail(err, "%s is open already, and takes one opener at a time",
-			       info->name);
-	if (err == -EPERM)
-		return pd_fail(
-			err,
-			"%s could reach all memory, so it needs CAP_SYS_RAWIO and no kernel "
-			"lockdown; or give it a translating IOMMU (not in pass-through), an IOMMU group "
-			"of its own and interrupt remapping",
-			info->name);
-	if (err == -EIO)
-		return pd_fail_dead(dev);
-	return err ? pd_fail_kernel(err, "open the device") : 0;
-}
-
-static int find_and_attach(struct pd_device *dev, const char *name)
-{
-	bool soft = !strcmp(name, "soft");
-	int err = soft ? pd_context_check(dev->ctx) : pd_context_need_kernel(dev->ctx);
-
-	if (!err)
-		err = pd_device_find(name, &dev->info);
-	if (err || soft)
-		return err;
-
-	dev->irqs = calloc(dev->info.irqs + 1, sizeof(*dev->irqs));
-	if (!dev->irqs)
-		return pd_fail_memory();
-	for (unsigned i = 0; i < dev->info.irqs; i++)
-		dev->irqs[i].fd = -1;
-
-	err = attach(dev);
-	/* Opening sets the address width back. */
-	if (!err && dev->info.capabilities & PEERDMA_CAN_USER_DRIVE)
-		dev->info.dma_bits = PEERDMA_DEFAULT_DMA_BITS;
-	return err;
+	if (!err && !pd_software_find(dev, name)) {
+		err = pd_context_need_kernel(dev->ctx) ?: pd_card_find(name, &dev->info);
+		dev->ops = dev->info.capabilities & PEERDMA_CAN_USER_DRIVE ? &pd_user_card_ops :
+									     &pd_card_ops;
+	}
+	return err ?: dev->ops->open(dev);
 }
 
 int peerdma_device_open(struct peerdma *handle, const char *name, struct peerdma_device **out)
@@ -98,14 +36,14 @@ int peerdma_device_open(struct peerdma *handle, const char *name, struct peerdma
 	dev->state.good_at = pd_generation(ctx);
 	list_init(&dev->mappings);
 
-	err = find_and_attach(dev, name);
+	err = find_and_open(dev, name);
 	if (err) {
 		pd_handle_put(&dev->handle);
 		return err;
 	}
 
 	dev->opened = dev->info;
-	ctx->soft_devices += !dev->id;
+	ctx->pinless_devices += !dev->ops->needs_pins;
 	pthread_mutex_lock(&ctx->lock);
 	err = pd_context_check(ctx);
 	if (!err) {
@@ -151,7 +89,7 @@ static int release(struct pd_handle *handle)
 
 	for (size_t bar = 0; bar < PD_BARS; bar++)
 		pd_view_unmap(&dev->bars[bar]);
-	ctx->soft_devices -= !dev->id;
+	ctx->pinless_devices -= !dev->ops->needs_pins;
 	pd_handle_put(handle);
 	return err;
 }
@@ -180,48 +118,11 @@ int peerdma_device_get_info(const struct peerdma_device *handle, struct peerdma_
 			     pd_fail_use(dev, handle);
 }
 
-static int fail_configure(int err, const struct pd_device *dev)
-{
-	switch (-err) {
-	case E2BIG:
-		return pd_fail(err,
-			       "the limits are %u stop writes, a stop timeout of %u ms and %u "
-			       "interrupts",
-			       PEERDMA_MAX_STOP_WRITES, PEERDMA_MAX_STOP_TIMEOUT_MS,
-			       PEERDMA_MAX_IRQS);
-	case EINVAL:
-		return pd_fail(err,
-			       "dma_bits must be 24 to 64 and alignment a power of two; a stop "
-			       "recipe needs a poll with a mask, and aligned registers in a BAR");
-	case EACCES:
-		return pd_fail(err, "a stop recipe may not touch the MSI-X table");
-	case EOPNOTSUPP:
-		if (!(dev->info.capabilities & PEERDMA_CAN_USER_DRIVE))
-			return pd_fail(err,
-				       "%s looks after its own interrupts and stopping; leave "
-				       "those fields 0",
-				       dev->info.name);
-		return pd_fail(err, "%s does not have that type or number of interrupts",
-			       dev->info.name);
-	case EBUSY:
-		return pd_fail(err,
-			       "set dma_bits before the first mapping, and the interrupts before "
-			       "their first use and the start");
-	case ERANGE:
-		return pd_fail(err,
-			       "this machine has no memory within that address width; turn the "
-			       "IOMMU on");
-	default:
-		return pd_fail_kernel(err, "configure the device");
-	}
-}
-
 int peerdma_device_configure(struct peerdma_device *handle,
 			     const struct peerdma_device_config *config)
 {
 	PD_USE(device, dev, handle);
 	struct peerdma_device_config ours;
-	struct peerdma_ioc_configure cmd;
 	int err = dev && config ? pd_device_check(dev) : pd_fail_use(dev, handle);
 
 	if (!err)
@@ -229,77 +130,25 @@ int peerdma_device_configure(struct peerdma_device *handle,
 				 "peerdma_device_config");
 	if (!err && ours.reserved)
 		err = pd_fail(-EOPNOTSUPP, "the reserved field must be 0");
-	if (err || !dev->id)
-		return err;
-
-	cmd = (struct peerdma_ioc_configure){
-		.size = sizeof(cmd),
-		.id = dev->id,
-		.dma_bits = ours.dma_bits,
-		.alignment = ours.alignment,
-		.stop_timeout_ms = ours.stop_timeout_ms,
-		.irq_type = ours.irq_type,
-		.irq_count = ours.irq_count,
-		.stop_count = ours.stop_count,
-		.stop_writes = (uintptr_t)ours.stop_writes,
-		.stop_poll = ours.stop_poll,
-	};
-	err = pd_ioctl(dev->ctx, PEERDMA_IOC_CONFIGURE, &cmd);
-	if (err)
-		return fail_configure(err, dev);
-
-	/* A driver in the kernel knows its card, so a program can only ask for less. */
-	dev->info.alignment = MAX(dev->opened.alignment, ours.alignment);
-	dev->info.dma_bits = ours.dma_bits ? ours.dma_bits : dev->opened.dma_bits;
-	if (!(dev->info.capabilities & PEERDMA_CAN_USER_DRIVE))
-		dev->info.dma_bits = MIN(dev->info.dma_bits, dev->opened.dma_bits);
-	return 0;
-}
-
-static int map_bar_locked(struct pd_device *dev, const struct peerdma_ioc_view *cmd)
-{
-	struct pd_view *view = &dev->bars[cmd->bar];
-
-	return view->first_byte ?
-		       0 :
-		       pd_view_map(view, dev->ctx->fd, cmd->out_offset, cmd->out_length, true);
+	return err || !dev->ops->configure ? err : dev->ops->configure(dev, &ours);
 }
 
 int peerdma_device_map_bar(struct peerdma_device *handle, unsigned bar, void **out, size_t *size)
 {
 	PD_USE(device, dev, handle);
-	struct peerdma_ioc_view cmd = { .size = sizeof(cmd), .bar = bar };
 	int err = dev && out ? pd_device_check(dev) : pd_fail_use(dev, handle);
 
+	if (!err && !dev->ops->map_bar)
+		err = pd_fail(-EINVAL, "%s has no memory BAR %u, nor any other", dev->info.name,
+			      bar);
+	if (!err)
+		err = dev->ops->map_bar(dev, bar);
 	if (err)
 		return err;
 
-	cmd.id = dev->id;
-	err = dev->id ? pd_ioctl(dev->ctx, PEERDMA_IOC_VIEW, &cmd) : -EINVAL;
-	if (!err) {
-		pthread_mutex_lock(&dev->ctx->lock);
-		err = map_bar_locked(dev, &cmd);
-		pthread_mutex_unlock(&dev->ctx->lock);
-	}
-
-	if (err == -EINVAL)
-		return pd_fail(err, "%s has no memory BAR %u; its mask of BARs is %#x",
-			       dev->info.name, bar, dev->info.bars);
-	if (err == -EACCES)
-		return pd_fail(err,
-			       "BAR %u of %s holds the DMA engine or the MSI-X table, which stay "
-			       "with the kernel",
-			       bar, dev->info.name);
-	if (err == -EOPNOTSUPP)
-		return pd_fail(err,
-			       "BAR %u of %s is smaller than a page, so it cannot be mapped alone",
-			       bar, dev->info.name);
-	if (err)
-		return pd_fail_kernel(err, "map the BAR");
-
 	*out = dev->bars[bar].first_byte;
 	if (size)
-		*size = cmd.out_length;
+		*size = dev->bars[bar].length;
 	return 0;
 }
 
@@ -308,14 +157,5 @@ int peerdma_device_start(struct peerdma_device *handle)
 	PD_USE(device, dev, handle);
 	int err = dev ? pd_device_check(dev) : pd_fail_use(dev, handle);
 
-	if (err || !dev->id)
-		return err;
-	err = pd_ioctl_id(dev->ctx, PEERDMA_IOC_START, dev->id);
-	if (err == -ESTALE && !dev->ctx->closed)
-		return pd_fail(
-			err,
-			"a mapping for %s was revoked before the start, so its addresses are "
-			"no longer yours; release it and start again",
-			dev->info.name);
-	return err ? pd_fail_kernel(err, "start the device") : 0;
+	return err || !dev->ops->start ? err : dev->ops->start(dev);
 }

@@ -24,6 +24,15 @@ void pd_set_error(const char *format, ...)
 	last = text;
 }
 
+/* Say which buffer of a list the last message is about. */
+void pd_blame_buffer(size_t index)
+{
+	char cause[sizeof(text)];
+
+	snprintf(cause, sizeof(cause), "%s", peerdma_last_error());
+	pd_set_error("buffer %zu of the list: %s", index, cause);
+}
+
 /* For paths that fail in every turn of a polling loop. */
 void pd_set_constant_error(const char *constant)
 {

@@ -3,7 +3,9 @@
 #include <poll.h>
 #include <string.h>
 
-#include "internal.h"
+#include "buffer.h"
+#include "device.h"
+#include "wait.h"
 
 int peerdma_event_fd(struct peerdma *handle, int *out)
 {

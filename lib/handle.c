@@ -2,6 +2,7 @@
 /* The table of handles. Its entries are reused but never freed, so a look-up needs no lock. */
 #include <stdlib.h>
 
+#include "handle.h"
 #include "internal.h"
 
 #define CHUNK 1024U

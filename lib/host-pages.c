@@ -8,7 +8,7 @@
  */
 #include <sys/mman.h>
 
-#include "internal.h"
+#include "buffer.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list allocated = { &allocated, &allocated };

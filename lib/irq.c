@@ -4,7 +4,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "internal.h"
+#include "device.h"
+#include "wait.h"
 
 static int bind_irq(struct pd_device *dev, unsigned index)
 {

@@ -1,118 +1,19 @@
 // SPDX-License-Identifier: MIT
 /* A range of a buffer, as one device sees it. */
+#include <linux/dma-buf.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "gpu.h"
+#include "stream/stream.h"
 
 #define DIRECTIONS (PEERDMA_MAP_DEVICE_READS | PEERDMA_MAP_DEVICE_WRITES)
 
-static int fail_create(int err, const struct pd_mapping *map, const struct peerdma_ioc_mapping *cmd)
-{
-	const struct peerdma_device_info *dev = &map->dev->info;
-
-	switch (cmd->out_why) {
-	case PEERDMA_WHY_MASK:
-		return pd_fail(err,
-			       "address %#llx is beyond the %u address bits of %s; turn the IOMMU "
-			       "on, or raise dma_bits if the device has more",
-			       cmd->out_address, dev->dma_bits, dev->name);
-	case PEERDMA_WHY_BOUNCE:
-		return pd_fail(err,
-			       "the kernel would copy this memory through swiotlb for %s; turn "
-			       "the IOMMU on, and map whole pages",
-			       dev->name);
-	case PEERDMA_WHY_ADDRESS_SPACE:
-		return pd_fail(err,
-			       "the %u-bit address space of %s has no room for %.1f MiB more; "
-			       "release a mapping, or raise dma_bits if the device has more",
-			       dev->dma_bits, dev->name, MIB(map->length));
-	case PEERDMA_WHY_UNTRANSLATED:
-		return pd_fail(err,
-			       "the exporter returned untranslated addresses, which the IOMMU "
-			       "would drop; upgrade its driver, or boot with iommu.passthrough=1");
-	case PEERDMA_WHY_HOST_BRIDGE:
-		return pd_fail(
-			err,
-			"this host's PCIe root cannot carry data between %s and the GPU; put "
-			"both behind one PCIe switch, or use host memory",
-			dev->name);
-	case PEERDMA_WHY_CACHE_LINE:
-		return pd_fail(err,
-			       "%s is not cache-coherent, so what it writes must start and end "
-			       "on a cache line of %llu bytes",
-			       dev->name, cmd->out_address);
-	case PEERDMA_WHY_ALIGNMENT:
-		return pd_fail(err, "%s needs addresses that are aligned to %llu bytes", dev->name,
-			       cmd->out_address);
-	default:
-		break;
-	}
-
-	if (err == -EFBIG)
-		return pd_fail(err,
-			       "the range is not contiguous on the bus: it has %u segments; map "
-			       "less at a time, or use huge pages or the IOMMU",
-			       cmd->out_segments);
-	if (err == -EOPNOTSUPP)
-		return pd_fail(err, "the memory's driver refuses to map it for %s; use host memory",
-			       dev->name);
-	if (err == -ETIMEDOUT)
-		return pd_fail(err,
-			       "the dma-buf's fences did not signal; its exporter may be hung");
-	if (err == -ENOMEM && map->buf->source == PEERDMA_SOURCE_DMABUF)
-		return pd_fail(
-			err, "the exporter could not map the dma-buf; on a GPU, BAR1 may be full");
-	return pd_fail_kernel(err, "map the buffer");
-}
-
-static int alloc_segments(struct pd_mapping *map, size_t count)
+int pd_mapping_alloc_segments(struct pd_mapping *map, size_t count)
 {
 	map->count = count;
 	map->extents = calloc(count, sizeof(*map->extents));
 	map->segments = calloc(count, sizeof(*map->segments));
 	return map->extents && map->segments ? 0 : pd_fail_memory();
-}
-
-/* The soft device has no bus, so its addresses are the program's own. */
-static int map_soft(struct pd_mapping *map)
-{
-	const struct pd_buffer *buf = map->buf;
-	const char *first = buf->host_pointer ? buf->host_pointer : buf->gpu_pointer;
-	int err = alloc_segments(map, 1);
-
-	if (!err)
-		map->extents[0] =
-			(struct peerdma_extent){ (uintptr_t)first + map->offset, map->length, 0 };
-	return err;
-}
-
-/*
- * An engine can wait for its source for any time, and only a reset takes its address away. So pin
- * GPU memory once more, in the way that lets the kernel keep it through a cudaFree or an exit. The
- * second pin may take room in BAR1, so it is made only where that is plentiful.
- */
-static int retain_memory(struct pd_mapping *map)
-{
-	struct pd_buffer *buf = map->buf;
-	struct peerdma_ioc_buffer cmd = {
-		.size = sizeof(cmd),
-		.flags = PEERDMA_BUFFER_RETAIN | (buf->flags & PEERDMA_BUFFER_READ_ONLY),
-		.source = PEERDMA_SOURCE_NVIDIA,
-		.address = (uintptr_t)buf->gpu_pointer + map->offset,
-		.length = map->length,
-	};
-
-	if (buf->source != PEERDMA_SOURCE_NVIDIA || buf->properties & PEERDMA_IS_PERSISTENT ||
-	    map->length > buf->gpu->bar1_size / 8 || pd_ioctl(buf->ctx, PEERDMA_IOC_BUFFER, &cmd))
-		return 0;
-
-	map->retained = malloc(sizeof(*map->retained));
-	if (!map->retained) {
-		pd_destroy(buf->ctx, cmd.out_id);
-		return pd_fail_memory();
-	}
-	*map->retained = (struct pd_pin){ .id = cmd.out_id, .buf = buf };
-	return pd_pin_list(map->retained);
 }
 
 static int destroy(struct pd_mapping *map)
@@ -128,49 +29,6 @@ static int destroy(struct pd_mapping *map)
 	buf->was_stuck |= err != 0;
 	pthread_mutex_unlock(&buf->unpin_lock);
 	return err;
-}
-
-static int map_kernel(struct pd_mapping *map)
-{
-	struct pd_context *ctx = map->dev->ctx;
-	struct peerdma_ioc_segments query = { .size = sizeof(query) };
-	struct peerdma_ioc_mapping cmd = {
-		.size = sizeof(cmd),
-		.flags = map->flags,
-		.device_id = map->dev->id,
-		.buffer_id = map->retained ? map->retained->id : map->buf->pin.id,
-		.offset = map->retained ? 0 : map->offset,
-		.length = map->length,
-	};
-	int err;
-
-	if (!map->buf->pin.id)
-		return pd_fail(-EOPNOTSUPP,
-			       "the buffer was allocated for the soft device and is not "
-			       "pinned; allocate one for %s",
-			       map->dev->info.name);
-
-	err = pd_ioctl(ctx, PEERDMA_IOC_MAPPING, &cmd);
-	/* An exporter claims BAR1 only now. */
-	if (err == -ENOMEM && pd_flush_all_caches())
-		err = pd_ioctl(ctx, PEERDMA_IOC_MAPPING, &cmd);
-	if (err)
-		return fail_create(err, map, &cmd);
-
-	map->id = cmd.out_id;
-	err = alloc_segments(map, cmd.out_segments);
-	if (err)
-		return err;
-	if (map->count == 1) {
-		map->extents[0] = (struct peerdma_extent){ cmd.out_address, map->length, 0 };
-		return 0;
-	}
-
-	query.id = map->id;
-	query.extents = (uintptr_t)map->extents;
-	query.count = cmd.out_segments;
-	err = pd_ioctl(ctx, PEERDMA_IOC_SEGMENTS, &query);
-	return err ? pd_fail_kernel(err, "read the segments") : 0;
 }
 
 static int check_request(struct pd_device *dev, struct pd_buffer *buf, size_t offset, size_t size,
@@ -222,8 +80,10 @@ static int link_mapping(struct pd_mapping *map)
 	return err;
 }
 
+/* To keep the memory through a cudaFree, give in @retained the bytes of all that is so kept with
+ * it. */
 int pd_mapping_create(struct pd_device *dev, struct pd_buffer *buf, size_t offset, size_t size,
-		      unsigned flags, bool retain, struct pd_mapping **out)
+		      unsigned flags, size_t retained, struct pd_mapping **out)
 {
 	struct pd_mapping *map;
 	int err = check_request(dev, buf, offset, size, flags);
@@ -240,8 +100,7 @@ int pd_mapping_create(struct pd_device *dev, struct pd_buffer *buf, size_t offse
 		.offset = offset,
 		.length = size,
 		.flags = flags,
-		/* A device that is fenced already changes no generation, so the first check asks.
-		 */
+		/* The first check must ask the kernel: the device may be fenced already. */
 		.state.good_at = UINT64_MAX,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
@@ -254,11 +113,7 @@ int pd_mapping_create(struct pd_device *dev, struct pd_buffer *buf, size_t offse
 	list_init(&map->buffer_node);
 	list_init(&map->device_node);
 
-	if (retain && dev->id)
-		err = retain_memory(map);
-	/* The second pin is of other memory if the buffer's was freed just now. */
-	if (!err)
-		err = pd_buffer_check(buf) ?: dev->id ? map_kernel(map) : map_soft(map);
+	err = dev->ops->map(map, retained);
 	if (!err)
 		err = link_mapping(map);
 	if (err) {
@@ -284,7 +139,7 @@ int peerdma_mapping_create(struct peerdma_device *dev_handle, struct peerdma_buf
 
 	if (!dev || !buf || !out)
 		return pd_fail_use(dev && buf, dev_handle && buf_handle);
-	err = pd_mapping_create(dev, buf, offset, size, flags, false, &map);
+	err = pd_mapping_create(dev, buf, offset, size, flags, 0, &map);
 	if (err)
 		return err;
 
@@ -333,6 +188,63 @@ int peerdma_mapping_locate(const struct peerdma_mapping *handle, size_t offset,
 	return 0;
 }
 
+int pd_mapping_check(const struct pd_mapping *map, uint64_t offset, uint64_t size)
+{
+	int err = pd_context_check(map->dev->ctx);
+
+	if (!err && map->error)
+		return pd_fail_kernel(map->error, "use the mapping");
+	if (!err && (!size || !pd_range_ok(offset, size, map->length)))
+		return pd_fail(-EINVAL,
+			       "%llu bytes at offset %llu are not a part of a mapping of %zu",
+			       (unsigned long long)size, (unsigned long long)offset, map->length);
+	return err;
+}
+
+static int sync_exporter(const struct pd_buffer *buf, bool for_device)
+{
+	int fd = pd_dmabuf_open(buf);
+
+	if (fd < 0)
+		return fd;
+	pd_dmabuf_sync(fd, for_device ? DMA_BUF_SYNC_END : DMA_BUF_SYNC_START);
+	close(fd);
+	return 0;
+}
+
+int peerdma_mapping_sync(struct peerdma_mapping *handle, size_t offset, size_t size, unsigned flags)
+{
+	PD_USE(mapping, map, handle);
+	struct peerdma_ioc_sync cmd = {
+		.size = sizeof(cmd),
+		.flags = flags,
+		.offset = offset,
+		.length = size,
+	};
+	bool for_device = flags == PEERDMA_SYNC_FOR_DEVICE;
+	int err = map ? pd_mapping_check(map, offset, size) : pd_fail_use(map, handle);
+
+	if (err)
+		return err;
+	if (flags & ~PEERDMA_SYNC_FOR_DEVICE)
+		return pd_fail(-EOPNOTSUPP, "give PEERDMA_SYNC_FOR_CPU or PEERDMA_SYNC_FOR_DEVICE");
+
+	if (for_device)
+		peerdma_barrier_to_device();
+	else
+		peerdma_barrier_from_device();
+
+	if (map->dev->info.capabilities & PEERDMA_CAN_SKIP_SYNC) {
+		err = pd_state_check(map->dev->ctx, map->id, &map->state);
+	} else {
+		cmd.id = map->id;
+		err = pd_ioctl(map->dev->ctx, PEERDMA_IOC_SYNC, &cmd);
+		if (!err && map->buf->source == PEERDMA_SOURCE_DMABUF)
+			err = sync_exporter(map->buf, for_device);
+	}
+	return err ? pd_fail_kernel(err, "synchronise the mapping") : pd_buffer_check(map->buf);
+}
+
 /* Stop the device's use of the mapping, or wait for the thread that is doing so. */
 int pd_mapping_revoke(struct pd_mapping *map, int error)
 {
@@ -342,8 +254,8 @@ int pd_mapping_revoke(struct pd_mapping *map, int error)
 	pthread_mutex_lock(&map->lock);
 	if (!map->error) {
 		map->error = error;
-		if (map->soft_stream)
-			pd_soft_end(map->soft_stream, error);
+		if (map->stream)
+			pd_stream_revoke(map->stream, error);
 		err = destroy(map);
 	}
 	pthread_mutex_unlock(&map->lock);

@@ -3,10 +3,13 @@ copy_sources = files('copy.c', 'copy-' + host_machine.cpu_family() + '.c')
 pci_function_source = files('pci-function.c')
 
 lib_sources = copy_sources + pci_function_source + files(
-  'alloc.c', 'buffer.c', 'cache.c', 'context.c', 'cuda.c', 'cuda-free.c', 'cuda-stream.c',
-  'device.c', 'error.c', 'event.c', 'feed.c', 'gpu.c', 'handle.c', 'host-pages.c', 'irq.c',
-  'mapping.c', 'pattern.c', 'playback.c', 'register.c', 'release.c', 'ring.c', 'soft.c',
-  'stream.c', 'sysfs.c', 'transfer.c', 'view.c', 'wait.c',
+  'buffer.c', 'buffer-alloc.c', 'buffer-cache.c', 'buffer-register.c', 'buffer-release.c', 'card.c',
+  'card-mapping.c', 'context.c', 'device.c', 'error.c', 'event.c', 'handle.c', 'host-pages.c',
+  'irq.c', 'mapping.c', 'sysfs.c', 'transfer.c', 'view.c', 'wait.c',
+  'cuda/driver.c', 'cuda/free.c', 'cuda/gpu.c', 'cuda/stream.c',
+  'software/devices.c', 'software/pattern.c', 'software/pump.c',
+  'stream/card.c', 'stream/feed.c', 'stream/layout.c', 'stream/playback.c', 'stream/ring.c',
+  'stream/stream.c',
 )
 lib_arguments = '-DPEERDMA_VERSION="@0@"'.format(meson.project_version())
 

@@ -7,20 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "internal.h"
+#include "device.h"
 
 #define CLASS "/sys/class/peerdma"
 #define PREFIX "peerdma-"
-
-static const struct peerdma_device_info soft_info = {
-	.size = sizeof(soft_info),
-	.capabilities = PEERDMA_CAN_STREAM | PEERDMA_CAN_SKIP_SYNC,
-	.capture_channels = 1,
-	.dma_bits = 64,
-	.alignment = 1,
-	.name = "soft",
-	.driver = "software source",
-};
 
 /* Returns -1 if there is none. */
 static long read_number(const char *top, const char *device, const char *name)
@@ -97,7 +87,7 @@ int peerdma_device_list(int (*visit)(const struct peerdma_device_info *info, voi
 		free(entries[i]);
 	}
 	free(entries);
-	return err ? err : visit(&soft_info, arg);
+	return err ? err : pd_software_list(visit, arg);
 }
 
 struct search {
@@ -123,15 +113,11 @@ static int match(const struct peerdma_device_info *info, void *arg)
 	return 0;
 }
 
-int pd_device_find(const char *name, struct peerdma_device_info *info)
+int pd_card_find(const char *name, struct peerdma_device_info *info)
 {
 	struct search search = { .name = name, .info = info };
 	int found;
 
-	if (!strcmp(name, soft_info.name)) {
-		*info = soft_info;
-		return 0;
-	}
 	pd_pci_address(name, search.address);
 	found = peerdma_device_list(match, &search);
 	if (found)

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "copy.h"
-#include "gpu.h"
+#include "cuda/gpu.h"
 
 /* Map the pages that hold @length bytes at @offset of a file. Sets no message. */
 int pd_view_map(struct pd_view *view, int fd, uint64_t offset, size_t length, bool writable)

@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "internal.h"
+#include "wait.h"
 
 struct pd_wait pd_wait_begin(int timeout_ms)
 {

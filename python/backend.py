@@ -50,8 +50,9 @@ def _shared_object(*arguments: str | Path) -> bytes:
 
 def _library(machine: str) -> bytes:
     foreign = [f"copy-{other}.c" for other in MACHINES if other != machine]
+    sources = (path for path in ROOT.glob("lib/**/*.c") if path.parent.name != "gdrapi")
     return _shared_object(
-        *sorted(path for path in ROOT.glob("lib/*.c") if path.name not in foreign),
+        *sorted(path for path in sources if path.name not in foreign),
         f"-I{ROOT}/include",
         f'-DPEERDMA_VERSION="{_version()}"',
         f"-Wl,--version-script={ROOT}/lib/libpeerdma.map",

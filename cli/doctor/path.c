@@ -24,7 +24,7 @@ struct path {
 	bool translated, gpu_is_integrated;
 	const char *card_name;
 	const char *impassable_host; /* the host's name, if it passes no peer-to-peer data */
-	const char *note; /* added to findings in a virtual machine; otherwise empty */
+	const char *note;	     /* added to findings in a virtual machine; otherwise empty */
 };
 
 /* The root complexes that carry no data between two devices, according to NVIDIA's driver. */

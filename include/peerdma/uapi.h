@@ -16,11 +16,13 @@
 #include <linux/types.h>
 
 /* Changes only if this interface is replaced. Additions show as new commands and flags. */
-#define PEERDMA_UAPI_VERSION 1
+#define PEERDMA_UAPI_VERSION 2
 
-#define PEERDMA_MAX_OBJECTS (1U << 20) /* buffers, mappings and devices in one context */
+#define PEERDMA_MAX_OBJECTS (1U << 20) /* of all kinds, in one context */
 #define PEERDMA_MAX_BUFFER_SIZE (1ULL << 39)
 #define PEERDMA_MAX_SLOTS 32768U
+#define PEERDMA_MAX_STREAM_BUFFERS 1024U /* in a stream over a list */
+#define PEERDMA_MAX_TRANSFERS 4096U	 /* in one queue */
 #define PEERDMA_MAX_FRAME_SIZE (1ULL << 32)
 #define PEERDMA_MAX_STOP_WRITES 16U
 #define PEERDMA_MAX_STOP_TIMEOUT_MS 2000U
@@ -261,8 +263,8 @@ struct peerdma_ioc_version {
  * @size: of this struct
  * @id: the object; 0 for PEERDMA_IOC_SHUTDOWN
  *
- * PEERDMA_IOC_DESTROY revokes an object, and the mappings of a buffer or a device with it. EBUSY
- * says that memory is in quarantine. A buffer then keeps its ID: destroy it again after
+ * PEERDMA_IOC_DESTROY revokes an object, and the mappings of a buffer, a device or a stream with
+ * it. EBUSY says that memory is in quarantine. A buffer then keeps its ID: destroy it again after
  * PEERDMA_EVENT_BUFFER_RETURNED. Any other ID is gone. PEERDMA_IOC_SHUTDOWN destroys every object
  * in the same way and admits no more, whoever else holds the descriptor.
  */
@@ -371,7 +373,7 @@ struct peerdma_ioc_buffer {
 /**
  * struct peerdma_ioc_state - PEERDMA_IOC_STATE: whether an object still works
  * @size: of this struct
- * @id: a buffer, mapping or device
+ * @id: any object
  * @out_error: 0, or the positive errno that its use would give
  * @out_reason: enum peerdma_reason
  * @out_properties: of a buffer, PEERDMA_IS_* as they are now
@@ -584,37 +586,43 @@ struct peerdma_ioc_transfer {
 #define PEERDMA_IOC_TRANSFER PEERDMA_IOC(16)
 
 /**
- * struct peerdma_ioc_stream - PEERDMA_IOC_STREAM: divide a mapping into the slots of a stream
+ * struct peerdma_ioc_stream - PEERDMA_IOC_STREAM: make a stream whose slots lie in mappings
  * @size: of this struct
- * @id: the mapping, which names the stream from now on and ends it when destroyed
  * @flags: PEERDMA_STREAM_*
  * @channel: of the device
- * @frame_size: in bytes
- * @stride: from one slot to the next
- * @control: page-aligned pointer to the control block
  * @slots: how many
+ * @frame_size: in bytes
+ * @stride: from one slot to the next, if they share a mapping; at least @frame_size in any case
+ * @control: page-aligned pointer to the control block
+ * @limit: if not 0, a capture ends with EPIPE so many frames after each start
+ * @mappings: pointer to __u32[]: the IDs of mappings for one device that have had no stream
+ * @count: of @mappings: 1, or @slots for a slot at the start of each
  * @out_fd: polls readable while a frame is done, writable while a slot is queued for a user-space
  *	driver, and both with POLLHUP at the end. Any write to it wakes those who poll.
- * @limit: if not 0, a capture ends with EPIPE so many frames after each start
+ * @reserved: zero
+ * @out_id: the stream. If it or any of its mappings is revoked, all of them are.
  */
 struct peerdma_ioc_stream {
 	__u32 size;
-	__u32 id;
 	__u32 flags;
 	__u32 channel;
+	__u32 slots;
 	__aligned_u64 frame_size;
 	__aligned_u64 stride;
 	__aligned_u64 control;
-	__u32 slots;
-	__s32 out_fd;
 	__aligned_u64 limit;
+	__aligned_u64 mappings;
+	__u32 count;
+	__s32 out_fd;
+	__u32 reserved;
+	__u32 out_id;
 };
 #define PEERDMA_IOC_STREAM PEERDMA_IOC(17)
 
 /*
- * These take struct peerdma_ioc_id. Stopping gives ETIMEDOUT if the engine does not obey.
- * Cancelling stops a playback and gives its queued slots back; EBUSY says that the engine still
- * holds one.
+ * These take struct peerdma_ioc_id, with a stream. Stopping gives ETIMEDOUT if the engine does not
+ * obey. Cancelling stops a playback and gives its queued slots back; EBUSY says that the engine
+ * still holds one.
  */
 #define PEERDMA_IOC_STREAM_START PEERDMA_IOC(18)
 #define PEERDMA_IOC_STREAM_STOP PEERDMA_IOC(19)
@@ -634,5 +642,75 @@ struct peerdma_ioc_export {
 	__u32 reserved;
 };
 #define PEERDMA_IOC_EXPORT PEERDMA_IOC(21)
+
+/**
+ * struct peerdma_ioc_transfer_queue - PEERDMA_IOC_TRANSFER_QUEUE: make a queue of transfers
+ * @size: of this struct
+ * @flags: PEERDMA_TRANSFER_*
+ * @device_id: a memory-mapped card
+ * @channel: of the card
+ * @depth: how many transfers it holds, until their results are taken
+ * @out_id: the queue
+ * @out_fd: polls readable while there is a result, and writable while the queue is empty; then also
+ *	with POLLHUP, if its device has been closed or has gone
+ * @reserved: zero
+ */
+struct peerdma_ioc_transfer_queue {
+	__u32 size;
+	__u32 flags;
+	__u32 device_id;
+	__u32 channel;
+	__u32 depth;
+	__u32 out_id;
+	__s32 out_fd;
+	__u32 reserved;
+};
+#define PEERDMA_IOC_TRANSFER_QUEUE PEERDMA_IOC(22)
+
+/**
+ * struct peerdma_ioc_transfer_submit - PEERDMA_IOC_TRANSFER_SUBMIT: add a transfer to a queue
+ * @size: of this struct
+ * @id: the queue
+ * @mapping_id: the mapping
+ * @reserved: zero
+ * @offset: into the mapping
+ * @length: in bytes
+ * @device_address: in the card
+ *
+ * Fails with ENOBUFS if the queue is full, and with ECANCELED while it holds a failure's result.
+ */
+struct peerdma_ioc_transfer_submit {
+	__u32 size;
+	__u32 id;
+	__u32 mapping_id;
+	__u32 reserved;
+	__aligned_u64 offset;
+	__aligned_u64 length;
+	__aligned_u64 device_address;
+};
+#define PEERDMA_IOC_TRANSFER_SUBMIT PEERDMA_IOC(23)
+
+/**
+ * struct peerdma_ioc_transfer_result - PEERDMA_IOC_TRANSFER_RESULT: take the oldest result
+ * @size: of this struct
+ * @id: the queue
+ * @out_error: 0, or the transfer's positive errno
+ * @reserved: zero
+ * @out_done: how many bytes are known to have been copied
+ *
+ * Fails with EAGAIN until there is one. An empty queue gives ENODATA, or the error of its device.
+ */
+struct peerdma_ioc_transfer_result {
+	__u32 size;
+	__u32 id;
+	__u32 out_error;
+	__u32 reserved;
+	__aligned_u64 out_done;
+};
+#define PEERDMA_IOC_TRANSFER_RESULT PEERDMA_IOC(24)
+
+/* Takes struct peerdma_ioc_id. Stops a queue's transfers; EBUSY says that the engine did not obey.
+ */
+#define PEERDMA_IOC_TRANSFER_CANCEL PEERDMA_IOC(25)
 
 #endif

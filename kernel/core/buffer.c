@@ -4,12 +4,27 @@
 #include <linux/file.h>
 #include <linux/uaccess.h>
 
-#include "core.h"
-#include "trace.h"
+#include "core/context.h"
+#include "core/ioctl.h"
+#include "core/teardown.h"
+#include "core/trace.h"
 
 void pd_buffer_init_lock(struct mutex *buffer_lock)
 {
 	mutex_init(buffer_lock);
+}
+
+/* The last run that starts at or before @offset, or the first. */
+const struct pd_run *pd_run_at(const struct pd_run *runs, unsigned int count, u64 offset)
+{
+	while (count > 1) {
+		unsigned int half = count / 2;
+
+		if (runs[half].offset <= offset)
+			runs += half;
+		count -= half;
+	}
+	return runs;
 }
 
 /* Admit no new mapping, view or transfer. Takes no sleeping lock. */
@@ -61,9 +76,7 @@ static void buffer_work(struct work_struct *work)
 void pd_buffer_revoke_later(struct pd_buffer *buf, enum peerdma_reason reason)
 {
 	pd_buffer_mark(buf, reason);
-	pd_object_get(&buf->obj);
-	if (!queue_work(pd_wq, &buf->work))
-		pd_object_put(&buf->obj);
+	pd_object_queue_work(&buf->obj, &buf->work);
 }
 
 static int buffer_destroy(struct pd_object *obj, enum peerdma_reason reason)
@@ -126,14 +139,21 @@ u32 pd_buffer_properties(struct pd_buffer *buf)
 	       (READ_ONCE(buf->parked) ? PEERDMA_IS_PARKED : 0);
 }
 
+static u32 buffer_properties(struct pd_object *obj)
+{
+	return pd_buffer_properties(container_of(obj, struct pd_buffer, obj));
+}
+
 const struct pd_object_ops pd_buffer_ops = {
 	.destroy = buffer_destroy,
 	.free = buffer_free,
 	.state = buffer_state,
+	.properties = buffer_properties,
+	.keeps_id_while_busy = true,
 };
 
 static struct pd_buffer *buffer_create(struct pd_call *call, const struct pd_source *source,
-				       void *arg, u64 address, u64 length, u32 flags,
+				       struct dma_buf *dmabuf, u64 address, u64 length, u32 flags,
 				       struct pd_why *why)
 {
 	struct pd_buffer *buf;
@@ -164,7 +184,7 @@ static struct pd_buffer *buffer_create(struct pd_call *call, const struct pd_sou
 	/* Revocation can come at any time now. The second count holds off the unpin. */
 	refcount_set(&buf->pins, 2);
 	pd_object_get(&buf->obj);	/* until pd_buffer_unpinned() */
-	err = source->pin(buf, arg, why);
+	err = source->pin(buf, dmabuf, why);
 	if (atomic_read(&buf->revoked))
 		err = -ESTALE;
 	trace_peerdma_pin(buf, err);
@@ -174,31 +194,21 @@ static struct pd_buffer *buffer_create(struct pd_call *call, const struct pd_sou
 		pd_event_mute(&buf->obj);
 		buffer_destroy(&buf->obj, PEERDMA_REASON_RELEASED);
 		pd_object_put(&buf->obj);
-		pd_nvidia_reap();
+		pd_sources_reap();
 		return ERR_PTR(err);
 	}
 	return buf;
 }
 
-/* GPU memory has no pages behind its addresses, which tells the sources apart. */
 struct pd_buffer *pd_buffer_pin_user(u64 address, u64 length, u32 flags)
 {
-	const struct pd_source *source = &pd_nvidia_source;
+	const struct pd_source *source = pd_source_of_address(untagged_addr(address));
 	struct pd_why why = {};
 	struct pd_buffer *buf;
-	struct page *page;
-	int got;
 
-	address = untagged_addr(address);
-	got = get_user_pages_fast(address & PAGE_MASK, 1, 0, &page);
-	if (got == -ENOMEM)
-		return ERR_PTR(got);
-	if (got == 1) {
-		put_page(page);
-		source = &pd_host_source;
-	}
-
-	buf = buffer_create(NULL, source, NULL, address, length, flags, &why);
+	if (IS_ERR(source))
+		return ERR_CAST(source);
+	buf = buffer_create(NULL, source, NULL, untagged_addr(address), length, flags, &why);
 	return why.code == PEERDMA_WHY_NO_PROVIDER ? ERR_PTR(-EFAULT) : buf;
 }
 
@@ -206,45 +216,34 @@ struct pd_buffer *pd_buffer_pin_dmabuf(struct dma_buf *dmabuf, u64 offset, u64 l
 {
 	struct pd_why why = {};
 
-	return buffer_create(NULL, &pd_dmabuf_source, dmabuf, offset, length, flags, &why);
+	return buffer_create(NULL, pd_source_of_dmabufs(), dmabuf, offset, length, flags, &why);
 }
 
 int pd_ioctl_buffer(struct pd_call *call)
 {
 	const u32 holds = PEERDMA_BUFFER_PERSISTENT | PEERDMA_BUFFER_RETAIN;
 	struct peerdma_ioc_buffer *cmd = call->cmd;
+	const struct pd_source *source = pd_source_of_type(cmd->source);
 	u64 address = untagged_addr(cmd->address);
-	const struct pd_source *source;
 	struct dma_buf *dmabuf = NULL;
 	struct pd_why why = {};
 	struct pd_buffer *buf;
 	int err;
 
-	if (cmd->reserved || cmd->flags & ~(PEERDMA_BUFFER_READ_ONLY | holds))
+	if (!source || cmd->reserved || cmd->flags & ~(PEERDMA_BUFFER_READ_ONLY | holds))
 		return -EOPNOTSUPP;
-	if ((cmd->flags & holds) == holds || (cmd->fd && cmd->source != PEERDMA_SOURCE_DMABUF))
+	if ((cmd->flags & holds) == holds || (cmd->fd && source != pd_source_of_dmabufs()))
 		return -EINVAL;
 
 	err = pd_object_reserve(call);
 	if (err)
 		return err;
 
-	switch (cmd->source) {
-	case PEERDMA_SOURCE_HOST:
-		source = &pd_host_source;
-		break;
-	case PEERDMA_SOURCE_NVIDIA:
-		source = &pd_nvidia_source;
-		break;
-	case PEERDMA_SOURCE_DMABUF:
-		source = &pd_dmabuf_source;
+	if (source == pd_source_of_dmabufs()) {
 		address = cmd->address;
 		dmabuf = dma_buf_get(cmd->fd);
 		if (IS_ERR(dmabuf))
 			return -EBADF;
-		break;
-	default:
-		return -EOPNOTSUPP;
 	}
 
 	buf = buffer_create(call, source, dmabuf, address, cmd->length, cmd->flags, &why);
@@ -261,7 +260,7 @@ int pd_ioctl_buffer(struct pd_call *call)
 	return 0;
 }
 
-/* So that a program need not keep a descriptor open for each dma-buf. */
+/* Gives a dma-buf's descriptor back, so that a program need not keep one open for each buffer. */
 int pd_ioctl_export(struct pd_call *call)
 {
 	struct peerdma_ioc_export *cmd = call->cmd;

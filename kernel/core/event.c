@@ -3,7 +3,10 @@
  * Events. Each lives in the object that it concerns, so posting never allocates, the queue is
  * bounded by the number of objects, and nothing is lost.
  */
-#include "core.h"
+#include "core/context.h"
+#include "core/ioctl.h"
+#include "core/mapping.h"
+#include "device/handle.h"
 
 /* Tell the library that what it last read of its objects' state may be out of date. */
 void pd_context_changed(struct pd_context *ctx)

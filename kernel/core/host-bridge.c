@@ -6,7 +6,7 @@
 #include <linux/dmi.h>
 #include <linux/module.h>
 
-#include "bar.h"
+#include "core/host-bridge.h"
 
 #define VENDOR_AMPERE 0x1def
 #define BIOS_EXTENSION_2 0x13		/* a byte of SMBIOS's BIOS Information */

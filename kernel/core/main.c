@@ -3,10 +3,12 @@
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 
-#include "core.h"
+#include "core/buffer.h"
+#include "core/context.h"
+#include "device/device.h"
 
 #define CREATE_TRACE_POINTS
-#include "trace.h"
+#include "core/trace.h"
 
 struct workqueue_struct *pd_wq;
 struct workqueue_struct *pd_hook_wq;
@@ -106,17 +108,17 @@ static int __init pd_init(void)
 	if (err)
 		goto out_sync_wq;
 
-	err = register_module_notifier(&pd_nvidia_module_notifier);
+	err = pd_sources_init();
 	if (err)
 		goto out_device;
 
 	err = misc_register(&pd_misc);
 	if (err)
-		goto out_notifier;
+		goto out_sources;
 	return 0;
 
-out_notifier:
-	unregister_module_notifier(&pd_nvidia_module_notifier);
+out_sources:
+	pd_sources_exit();
 out_device:
 	pd_device_exit();
 out_sync_wq:
@@ -132,7 +134,7 @@ module_init(pd_init);
 static void __exit pd_exit(void)
 {
 	misc_deregister(&pd_misc);
-	unregister_module_notifier(&pd_nvidia_module_notifier);
+	pd_sources_exit();
 	destroy_workqueue(pd_hook_wq);
 	destroy_workqueue(pd_wq);
 	destroy_workqueue(pd_sync_wq);

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Mappings that a kernel driver holds. Each has a buffer of its own, and no context. */
+/* Mappings that a driver or a client in the kernel holds. Each has a buffer of its own, and no context. */
 #include <linux/module.h>
 
-#include "core.h"
+#include "core/mapping.h"
 
 #define MAP_FLAGS (PD_DIRECTIONS | PEERDMA_MAP_CONTIGUOUS)
 #define HOLDS (PEERDMA_BUFFER_PERSISTENT | PEERDMA_BUFFER_RETAIN)
 #define BUFFER_FLAGS (PEERDMA_BUFFER_READ_ONLY | HOLDS)
 
-/* From a driver's one word to the uAPI's two. */
+/* Split a driver's one word of flags into the uAPI's two. */
 static int split_flags(unsigned int flags, u32 *map_flags, u32 *buffer_flags)
 {
 	if (flags & ~(MAP_FLAGS << PEERDMA_DRIVER_MAP_SHIFT |
@@ -40,13 +40,14 @@ static int release_buffer(struct pd_buffer *buf)
 	int err = pd_buffer_ops.destroy(&buf->obj, PEERDMA_REASON_RELEASED);
 
 	pd_object_put(&buf->obj);
-	pd_nvidia_reap();
+	pd_sources_reap();
 	return err;
 }
 
-struct peerdma_mapping *peerdma_map(struct peerdma_device *dev, const struct peerdma_map_desc *desc)
+struct peerdma_mapping *pd_map_for_kernel(struct peerdma_device *dev, struct pd_handle *handle,
+					  const struct peerdma_map_desc *desc, struct module *module)
 {
-	const struct pd_map_owner owner = { desc->priv, desc->release };
+	const struct pd_map_owner owner = { desc->priv, desc->release, module };
 	u32 map_flags, buffer_flags;
 	struct peerdma_mapping *map;
 	struct pd_buffer *buf;
@@ -67,10 +68,15 @@ struct peerdma_mapping *peerdma_map(struct peerdma_device *dev, const struct pee
 	if (IS_ERR(buf))
 		return ERR_CAST(buf);
 
-	map = pd_mapping_create(NULL, dev, NULL, buf, 0, buf->length, map_flags, &owner, &why);
+	map = pd_mapping_create(NULL, dev, handle, buf, 0, buf->length, map_flags, &owner, &why);
 	if (IS_ERR(map))
 		release_buffer(buf);
 	return map;
+}
+
+struct peerdma_mapping *peerdma_map(struct peerdma_device *dev, const struct peerdma_map_desc *desc)
+{
+	return pd_map_for_kernel(dev, NULL, desc, NULL);
 }
 EXPORT_SYMBOL_GPL(peerdma_map);
 
@@ -94,6 +100,12 @@ struct peerdma_mapping *peerdma_map_dmabuf(struct peerdma_device *dev, struct dm
 }
 EXPORT_SYMBOL_GPL(peerdma_map_dmabuf);
 
+void pd_mapping_run_release(struct peerdma_mapping *map)
+{
+	map->owner.release(map->owner.priv);
+	module_put(map->owner.module);
+}
+
 int peerdma_unmap(struct peerdma_mapping *map)
 {
 	bool detached;
@@ -107,7 +119,7 @@ int peerdma_unmap(struct peerdma_mapping *map)
 	map->release_due = !detached;
 	mutex_unlock(&map->dev->lock);
 	if (detached && map->owner.release)
-		map->owner.release(map->owner.priv);
+		pd_mapping_run_release(map);
 
 	pd_object_put(&map->obj);
 	return err;
@@ -132,7 +144,7 @@ bool peerdma_mapping_is_gpu_memory(const struct peerdma_mapping *map)
 {
 	const u32 places = PEERDMA_IS_IN_SYSTEM_MEMORY | PEERDMA_IS_IN_DEVICE_MEMORY;
 
-	return map->buf->source->type == PEERDMA_SOURCE_NVIDIA ||
+	return map->buf->source->in_gpu ||
 	       (READ_ONCE(map->buf->properties) & places) == PEERDMA_IS_IN_DEVICE_MEMORY;
 }
 EXPORT_SYMBOL_GPL(peerdma_mapping_is_gpu_memory);

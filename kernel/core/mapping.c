@@ -6,8 +6,9 @@
 #include <linux/uaccess.h>
 #include <linux/wait_bit.h>
 
-#include "core.h"
-#include "trace.h"
+#include "core/teardown.h"
+#include "core/trace.h"
+#include "device/handle.h"
 
 static int out_of_reach(struct pd_why *why, enum peerdma_why code, u64 address)
 {
@@ -70,14 +71,16 @@ int pd_mapping_add(struct peerdma_mapping *map, s64 offset, u64 address, u64 len
 	return 0;
 }
 
-/* An exporter is not trusted to have covered the range. */
+/* Check that the source has covered the whole range, because an exporter may not have. */
 static int check_extents(struct peerdma_mapping *map, struct pd_why *why)
 {
 	u64 total = 0;
 	unsigned int i;
 
-	for (i = 0; i < map->nr_extents; i++)
+	for (i = 0; i < map->nr_extents; i++) {
 		total += map->extents[i].length;
+		map->seams |= map->extents[i].offset;
+	}
 	if (total != map->length)
 		return -EFAULT;
 
@@ -89,20 +92,18 @@ static int check_extents(struct peerdma_mapping *map, struct pd_why *why)
 void pd_mapping_unmap(struct peerdma_mapping *map)
 {
 	wait_var_event(&map->syncing, !atomic_read(&map->syncing));
-	if (map->buf->in_bar)
-		pd_bar_unmap(map);
-	else if (map->buf->source->unmap)
+	if (map->buf->source->unmap)
 		map->buf->source->unmap(map);
-	pd_device_flush_iotlb(map->dev);
+	pd_user_flush_iotlb(map->dev);
 }
 
-/* The second phase: undo those of a provider or an exporter. */
+/* The second phase: undo the IOMMU mappings that a provider or an exporter made. */
 void pd_mapping_detach(struct peerdma_mapping *map)
 {
-	if (map->buf->in_bar || !map->buf->source->detach)
+	if (!map->buf->source->detach)
 		return;
 	map->buf->source->detach(map);
-	pd_device_flush_iotlb(map->dev);
+	pd_user_flush_iotlb(map->dev);
 }
 
 /* The lists hold one reference between them, until the mapping is detached. */
@@ -121,7 +122,7 @@ static int mapping_link(struct peerdma_mapping *map)
 	list_add_tail(&map->device_node, &dev->mappings);
 	if (map->handle)
 		list_add_tail(&map->handle_node, &map->handle->mappings);
-	if (map->handle && dev->desc.user_driven && !dev->started)
+	if (map->handle && dev->desc.user_driven && dev->user.state != PD_USER_STARTED)
 		list_add_tail(&map->unstarted_node, &map->handle->unstarted);
 	dev->nr_live++;
 	atomic_inc(&map->buf->nr_mappings);
@@ -141,14 +142,13 @@ static int mapping_attach(struct peerdma_mapping *map, struct pd_why *why)
 	if (err)
 		goto out_pin;
 
-	if (!buf->in_bar)
-		err = buf->source->map(map, why);
+	err = buf->source->map(map, why);
 
 	mutex_lock(&buf->lock);
 	if (atomic_read(&buf->revoked))
 		err = -ESTALE;
-	if (!err && buf->in_bar)
-		err = pd_bar_map(map, why);
+	if (!err && buf->source->map_locked)
+		err = buf->source->map_locked(map, why);
 	if (!err)
 		err = check_extents(map, why);
 	if (!err) {
@@ -183,8 +183,6 @@ static void mapping_free(struct pd_object *obj)
 {
 	struct peerdma_mapping *map = container_of(obj, struct peerdma_mapping, obj);
 
-	if (map->stream)
-		pd_stream_free(map->stream);
 	if (map->handle)
 		pd_object_put(&map->handle->obj);
 	pd_object_put(&map->buf->obj);
@@ -199,7 +197,7 @@ static bool is_cut_off(const struct peerdma_mapping *map)
 	unsigned long fence = READ_ONCE(map->next_fence);
 	struct peerdma_device *dev = map->dev;
 
-	return READ_ONCE(dev->fenced) ||
+	return pd_device_is_fenced(dev) ||
 	       (fence > READ_ONCE(dev->fences_known) && fence <= READ_ONCE(dev->fences));
 }
 
@@ -295,6 +293,7 @@ struct peerdma_mapping *pd_mapping_create(struct pd_call *call, struct peerdma_d
 	mapping_set_limits(map);
 	INIT_LIST_HEAD(&map->handle_node);
 	INIT_LIST_HEAD(&map->unstarted_node);
+	INIT_LIST_HEAD(&map->links);
 	INIT_DELAYED_WORK(&map->work, pd_quarantine_work);
 	init_completion(&map->detached);
 
@@ -364,7 +363,7 @@ void peerdma_end(struct peerdma_mapping *map)
 }
 EXPORT_SYMBOL_GPL(peerdma_end);
 
-/* Not under peerdma_begin(): a fence cuts that wait short, and this needs the IOMMU entries. */
+/* This needs the IOMMU entries, so it cannot rely on peerdma_begin(), whose wait a fence ends. */
 static int sync_step(struct peerdma_mapping *map, u64 offset, u64 length, bool for_device)
 {
 	unsigned long flags;

@@ -3,7 +3,7 @@
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 
-#include "core.h"
+#include "core/pages.h"
 
 /* Pages for each call, so that a huge pin can be killed. */
 #define PIN_BATCH 16384UL

@@ -5,7 +5,8 @@
 #include <linux/sched/signal.h>
 #include <linux/uaccess.h>
 
-#include "core.h"
+#include "core/buffer.h"
+#include "core/ioctl.h"
 
 /* By serial number, so that a listing can go on where it stopped. */
 static struct rb_root buffers = RB_ROOT;

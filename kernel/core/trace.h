@@ -7,7 +7,7 @@
 
 #include <linux/tracepoint.h>
 
-#include "core.h"
+#include "core/mapping.h"
 
 #define PD_TRACE_NAME 32
 
@@ -90,6 +90,6 @@ TRACE_EVENT(peerdma_fence,
 #endif
 
 #undef TRACE_INCLUDE_PATH
-#define TRACE_INCLUDE_PATH .
+#define TRACE_INCLUDE_PATH core
 #define TRACE_INCLUDE_FILE trace
 #include <trace/define_trace.h>

@@ -11,7 +11,12 @@
 #include <linux/nospec.h>
 #include <linux/sizes.h>
 
-#include "bar.h"
+#include "core/buffer.h"
+#include "core/context.h"
+#include "core/ioctl.h"
+#include "core/ioremap.h"
+#include "core/view.h"
+#include "device/handle.h"
 
 #define WINDOW_SHIFT 40
 #define QUIET_OFFSET BIT_ULL(WINDOW_SHIFT - 1)
@@ -243,7 +248,7 @@ static vm_fault_t view_fault(struct vm_fault *vmf)
 	handle = container_of(view->owner, struct pd_handle, obj);
 	mutex_lock(&handle->dev->lock);
 	if (handle->closed || pd_device_ready(handle->dev)) {
-		handle->dev->touched |= !handle->closed;
+		handle->dev->user.touched |= !handle->closed;
 		ret = insert(view, vmf);
 	}
 	mutex_unlock(&handle->dev->lock);

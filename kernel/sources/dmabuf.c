@@ -6,9 +6,10 @@
 #include <linux/iommu.h>
 #include <linux/module.h>
 
-#include "core.h"
+#include "core/mapping.h"
+#include "sources/table.h"
 
-#define FENCE_TIMEOUT (10 * HZ)
+#define EXPORTER_TIMEOUT (10 * HZ)
 
 struct dmabuf_buffer {
 	struct pd_buffer buf;
@@ -28,10 +29,8 @@ static struct dma_buf *to_dmabuf(struct pd_buffer *buf)
 	return container_of(buf, struct dmabuf_buffer, buf)->dmabuf;
 }
 
-static int dmabuf_pin(struct pd_buffer *buf, void *arg, struct pd_why *why)
+static int dmabuf_pin(struct pd_buffer *buf, struct dma_buf *dmabuf, struct pd_why *why)
 {
-	struct dma_buf *dmabuf = arg;
-
 	if (!pd_range_ok(buf->address, buf->length, dmabuf->size))
 		return -EINVAL;
 
@@ -77,17 +76,17 @@ static const struct dma_buf_attach_ops dmabuf_attach_ops = {
 #endif
 };
 
-/* The exporter may still be clearing or moving the memory, or somebody may be using it. */
-static int wait_for_fences(struct dma_resv *resv, bool write)
+/* The exporter may still be clearing or moving the memory, or another device may be using it. */
+static int wait_for_exporter(struct dma_resv *resv, bool write)
 {
 	long left;
 
 #if defined(HAVE_DMA_RESV_USAGE)
-	left = dma_resv_wait_timeout(resv, dma_resv_usage_rw(write), true, FENCE_TIMEOUT);
+	left = dma_resv_wait_timeout(resv, dma_resv_usage_rw(write), true, EXPORTER_TIMEOUT);
 #elif defined(HAVE_DMA_RESV_WAIT_RCU)
-	left = dma_resv_wait_timeout_rcu(resv, write, true, FENCE_TIMEOUT);
+	left = dma_resv_wait_timeout_rcu(resv, write, true, EXPORTER_TIMEOUT);
 #else
-	left = dma_resv_wait_timeout(resv, write, true, FENCE_TIMEOUT);
+	left = dma_resv_wait_timeout(resv, write, true, EXPORTER_TIMEOUT);
 #endif
 	if (left < 0)
 		return -EINTR;
@@ -220,7 +219,7 @@ static int dmabuf_map(struct peerdma_mapping *map, struct pd_why *why)
 	} else {
 		map->private = dm;
 		err = (dynamic ? map_dynamic(map, dm) : map_static(dm)) ?:
-		      wait_for_fences(dmabuf->resv, map->flags & PEERDMA_MAP_DEVICE_WRITES) ?:
+		      wait_for_exporter(dmabuf->resv, map->flags & PEERDMA_MAP_DEVICE_WRITES) ?:
 		      add_segments(map, dm->sgt, why);
 	}
 

@@ -3,7 +3,10 @@
 #include <linux/dma-mapping.h>
 #include <linux/iommu.h>
 
-#include "watch.h"
+#include "core/context.h"
+#include "core/mapping.h"
+#include "sources/page-watch.h"
+#include "sources/table.h"
 
 struct host_buffer {
 	struct pd_buffer buf;
@@ -45,7 +48,7 @@ static const struct pd_watch_ops host_watch_ops = {
 	.doubted = host_doubted,
 };
 
-static int host_pin(struct pd_buffer *buf, void *arg, struct pd_why *why)
+static int host_pin(struct pd_buffer *buf, struct dma_buf *dmabuf, struct pd_why *why)
 {
 	bool persistent = buf->flags & PEERDMA_BUFFER_PERSISTENT;
 	bool writable = !(buf->flags & PEERDMA_BUFFER_READ_ONLY);

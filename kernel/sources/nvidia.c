@@ -19,8 +19,11 @@
  */
 #include <linux/module.h>
 
-#include "bar.h"
-#include "nvidia-abi.h"
+#include "core/host-bridge.h"
+#include "core/teardown.h"
+#include "sources/gpu-bar.h"
+#include "sources/nvidia-abi.h"
+#include "sources/table.h"
 
 /* Part of a buffer that lies in one allocation of the provider. */
 struct nv_chunk {
@@ -122,7 +125,17 @@ static int module_changed(struct notifier_block *block, unsigned long state, voi
 	return NOTIFY_DONE;
 }
 
-struct notifier_block pd_nvidia_module_notifier = { .notifier_call = module_changed };
+static struct notifier_block module_notifier = { .notifier_call = module_changed };
+
+static int nv_init(void)
+{
+	return register_module_notifier(&module_notifier);
+}
+
+static void nv_exit(void)
+{
+	unregister_module_notifier(&module_notifier);
+}
 
 static int translate(int err)
 {
@@ -160,9 +173,7 @@ static void free_callback(void *data)
 	if (!RB_EMPTY_NODE(&nv->park_node)) {
 		unpark_locked(nv);
 		atomic_set(&nv->unparked, 1);
-		pd_object_get(&nv->buf.obj);
-		if (!queue_work(pd_wq, &nv->work))
-			pd_object_put(&nv->buf.obj);	/* not the last: the pin holds one */
+		pd_object_queue_work(&nv->buf.obj, &nv->work);
 	}
 	spin_unlock(&park_lock);
 }
@@ -475,7 +486,7 @@ static void unpark_work(struct work_struct *work)
 	pd_object_put(&nv->buf.obj);
 }
 
-/* A buffer on its way to the worker is not parked, so pd_nvidia_reap() would miss it. */
+/* A buffer on its way to the worker is not parked, so nv_reap() would miss it. */
 static void nv_settle(struct pd_buffer *buf)
 {
 	struct nv_buffer *nv = to_nv(buf);
@@ -522,13 +533,13 @@ static void reap(const struct pid *pid)
 }
 
 /* Put the parked pins that the current process can put. */
-void pd_nvidia_reap(void)
+static void nv_reap(void)
 {
 	reap(task_tgid(current));
 	reap(NULL);
 }
 
-static int nv_pin(struct pd_buffer *buf, void *arg, struct pd_why *why)
+static int nv_pin(struct pd_buffer *buf, struct dma_buf *dmabuf, struct pd_why *why)
 {
 	struct nv_buffer *nv = to_nv(buf);
 	int err;
@@ -538,7 +549,7 @@ static int nv_pin(struct pd_buffer *buf, void *arg, struct pd_why *why)
 	INIT_WORK(&nv->work, unpark_work);
 	buf->lead = buf->address % NV_PAGE_SIZE;
 
-	pd_nvidia_reap();
+	nv_reap();
 	pd_might_call_provider();
 	mutex_lock(&provider_lock);
 	err = pin_locked(nv, why);
@@ -580,6 +591,9 @@ static int nv_map(struct peerdma_mapping *map, struct pd_why *why)
 	struct nv_chunk *chunk;
 	int err;
 
+	if (map->buf->in_bar)
+		return 0;
+
 	map->private = kzalloc(sizeof(struct nv_mapping), GFP_KERNEL_ACCOUNT);
 	if (!map->private)
 		return -ENOMEM;
@@ -591,6 +605,18 @@ static int nv_map(struct peerdma_mapping *map, struct pd_why *why)
 			return err;
 	}
 	return 0;
+}
+
+/* The provider's own call cannot be made safe against its free callback, so map a BAR here. */
+static int nv_map_locked(struct peerdma_mapping *map, struct pd_why *why)
+{
+	return map->buf->in_bar ? pd_bar_map(map, why) : 0;
+}
+
+static void nv_unmap(struct peerdma_mapping *map)
+{
+	if (map->buf->in_bar)
+		pd_bar_unmap(map);
 }
 
 static void nv_detach(struct peerdma_mapping *map)
@@ -613,9 +639,15 @@ static void nv_detach(struct peerdma_mapping *map)
 const struct pd_source pd_nvidia_source = {
 	.type = PEERDMA_SOURCE_NVIDIA,
 	.buffer_size = sizeof(struct nv_buffer),
+	.in_gpu = true,
+	.init = nv_init,
+	.exit = nv_exit,
+	.reap = nv_reap,
 	.pin = nv_pin,
 	.unpin = nv_unpin,
 	.settle = nv_settle,
 	.map = nv_map,
+	.map_locked = nv_map_locked,
+	.unmap = nv_unmap,
 	.detach = nv_detach,
 };

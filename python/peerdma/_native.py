@@ -124,6 +124,7 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "buffer_release": (_P,),
     "stream_buffer_size": (_P, _P, _P),
     "stream_create": (_P, _P, _P, _P),
+    "stream_create_list": (_P, _P, c_size_t, _P, _P),
     "stream_start": (_P,),
     "stream_stop": (_P,),
     "stream_acquire": (_P, c_int, _P),

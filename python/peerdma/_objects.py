@@ -146,7 +146,7 @@ class Device(Resource):
 
     def stream(
         self,
-        buffer: Buffer,
+        buffer: Buffer | Sequence[Buffer],
         shape: int | Sequence[int],
         dtype: object = "uint8",
         *,
@@ -158,7 +158,17 @@ class Device(Resource):
         packets: bool = False,
         playback: bool = False,
     ) -> Stream:
-        """Divide a buffer into slots, by default as many as fit. The stream is not yet started."""
+        """Divide a buffer into as many slots as fit, or make each buffer of a list one slot.
+
+        The stream is not yet started.
+        """
+        buffers: list[Any] = list(buffer) if isinstance(buffer, Sequence) else [buffer]
+        for each in buffers:
+            if not isinstance(each, Buffer):
+                raise TypeError(
+                    f"a stream needs a Buffer or a list of them, not {type(each).__name__}; "
+                    "make one with Context.register() or Device.alloc()"
+                )
         layout = Layout.parse(shape, dtype)
         if packets and (drop or continuous):
             raise ValueError("packets keeps every packet, so it cannot go with drop or continuous")
@@ -174,9 +184,14 @@ class Device(Resource):
         )
         channel = unsigned("channel", channel, 32)
         config = _config(layout, slots, flags=flags, channel=channel, rate=rate)
-        device, memory = self._open(), buffer._open()
-        pointer = _create(lib.peerdma_stream_create, device, memory, ctypes.byref(config))
-        return Stream(pointer, self, buffer, layout, buffer.gpu or 0)
+        device, handles = self._open(), [each._open() for each in buffers]
+        if isinstance(buffer, Buffer):
+            pointer = _create(lib.peerdma_stream_create, device, handles[0], ctypes.byref(config))
+        else:
+            array = (ctypes.c_void_p * len(handles))(*handles)
+            create = lib.peerdma_stream_create_list
+            pointer = _create(create, device, array, len(array), ctypes.byref(config))
+        return Stream(pointer, self, buffers, layout, [each.gpu or 0 for each in buffers])
 
 
 class Context(Resource):

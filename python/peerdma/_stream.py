@@ -9,11 +9,13 @@ import errno
 import math
 import time
 import weakref
+from collections.abc import Sequence
 
 from ._errors import Error, StreamEnded, Timeout
 from ._frame import Frame, Slot
 from ._handle import Resource
 from ._layout import Layout
+from ._native import Frame as NativeFrame
 from ._native import StreamStats, check, hold, lib
 
 # A signal can go to another thread, or come just before the wait, so Ctrl-C is looked for anyway.
@@ -33,11 +35,17 @@ class Stream(Resource):
     """Slots that pass between a device and the program. Iterate over it for the frames."""
 
     def __init__(
-        self, pointer: int, device: Resource, buffer: Resource, layout: Layout, gpu: int
+        self,
+        pointer: int,
+        device: Resource,
+        buffers: Sequence[Resource],
+        layout: Layout,
+        gpus: Sequence[int],
     ) -> None:
-        super().__init__(pointer, lib.peerdma_stream_release, device, buffer)
-        self._memory = buffer._handle
-        self._layout, self._gpu = layout, gpu
+        """`buffers` and `gpus` have one entry for all slots, or one for each."""
+        super().__init__(pointer, lib.peerdma_stream_release, device, *buffers)
+        self._places = [(buffer._handle, gpu) for buffer, gpu in zip(buffers, gpus)]
+        self._layout = layout
         self._own_context: Resource | None = None
         self._stats = StreamStats(ctypes.sizeof(StreamStats))
         _streams.add(self)
@@ -100,11 +108,13 @@ class Stream(Resource):
             if result and self.closed:
                 raise StreamEnded(errno.EPIPE, "the stream is closed")
             check(result)
-            slot = Slot(self._handle, held, self._finalizer, self._memory, address.value or 0)
+            number = NativeFrame.from_address(address.value or 0).slot
+            memory, gpu = self._places[number % len(self._places)]
+            slot = Slot(self._handle, held, self._finalizer, memory, address.value or 0)
         finally:
             # A traceback would keep it.
             del held
-        return Frame(slot, self._layout, self._gpu)
+        return Frame(slot, self._layout, gpu)
 
     def acquire(self, timeout: float | None = None) -> Frame:
         """The next frame, or for playback the next slot to fill. `timeout` is in seconds."""

@@ -19,10 +19,12 @@ HELPERS = ("peerdma_cuda_load_acquire", "peerdma_cuda_store_release")
 # The source interface does not depend on a kernel's version, so it is read without one.
 KERNEL_PRELUDE = """
 #include <stdbool.h>
+#include <stddef.h>
 typedef unsigned int u32;
 typedef unsigned long long u64, dma_addr_t;
 enum dma_data_direction { DMA_BIDIRECTIONAL };
 struct device;
+struct list_head { void *next, *prev; };
 struct module;
 #define THIS_MODULE 0
 #define __must_check
@@ -153,14 +155,14 @@ def gdrapi():
 
 
 def kernel():
-    paths = ["include/kernel/linux/peerdma.h", "include/kernel/linux/nv-p2p.h"]
+    paths = [f"include/kernel/linux/{name}.h" for name in ("peerdma", "peerdma-client", "nv-p2p")]
     with tempfile.TemporaryDirectory() as stubs:
         Path(stubs, "linux").mkdir()
-        for name in ("dma-mapping.h", "mmu_notifier.h", "module.h"):
+        for name in ("dma-mapping.h", "list.h", "mmu_notifier.h", "module.h", "peerdma.h"):
             Path(stubs, "linux", name).touch()
         facts = describe(paths, KERNEL_PRELUDE, [f"-I{stubs}"], layout=False)
 
-    for source in sorted(ROOT.glob("kernel/*/*.c")):
+    for source in sorted(ROOT.glob("kernel/**/*.c")):
         for how, name in re.findall(r"^(EXPORT_SYMBOL\w*)\((\w+)", source.read_text(), re.M):
             if name in facts:
                 facts[f"{name} export"] = how

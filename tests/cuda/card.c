@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* The CUDA path, where it takes the lab: flush rules, revocation by the kernel, and playback. */
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include <sys/mman.h>
 
 #include "lab.h"
@@ -167,7 +170,7 @@ CASE(frames_before_a_stop_came_and_the_rest_did_not)
 	allow_frames(6);
 	p = running();
 	submit(&p, 6 + SLOTS);
-	check_parked(p.cuda);
+	check_waiting(p.cuda);
 	OK(peerdma_stream_stop(p.stream));
 	EQ(collect(&p), 6);
 
@@ -190,7 +193,7 @@ CASE(revocation_by_the_kernel_wakes_the_work)
 	pipeline_create(&p, (struct peerdma_stream_config){ 0 });
 	OK(peerdma_stream_start(p.stream));
 	submit(&p, 2);
-	check_parked(p.cuda);
+	check_waiting(p.cuda);
 
 	/* The last slot, which no queued work reads. */
 	OK(munmap(pages + (SLOTS - 1) * FRAME, FRAME));
@@ -237,4 +240,64 @@ CASE(without_memory_operations_a_cuda_stream_feeds_playback)
 CASE(the_benchmark_skips_a_gpu_that_runs_no_kernels)
 {
 	OK(shell("peerdma bench --json | grep -q '\"outcome\": \"skipped\"'"));
+}
+
+#define MANY 2048
+
+static struct peerdma_stream *restarted;
+static struct peerdma_frame *held[MANY];
+static atomic_bool restarting;
+
+static void *queue_second_half(void *unused)
+{
+	while (!restarting)
+		sched_yield();
+	for (size_t i = MANY / 2; i < MANY; i++)
+		OK(peerdma_stream_queue(restarted, held[i]));
+	return unused;
+}
+
+static void acquire_each_slot(void)
+{
+	memset(held, 0, sizeof(held));
+	for (size_t i = 0; i < MANY; i++) {
+		struct peerdma_frame *frame = next_frame(restarted);
+
+		CHECK(!held[frame->slot]);
+		held[frame->slot] = frame;
+	}
+}
+
+/* A frame that the GPU waited for in vain makes the restart rewrite the queued ring. */
+CASE(a_restart_loses_no_slot_that_another_thread_queues)
+{
+	char *source = (char *)card_logic(0) + XDMA_USER_C2H(0);
+	struct rig rig = rig_open("xdma0");
+	struct peerdma_frame *never;
+	struct peerdma_buffer *buf;
+	pthread_t other;
+
+	cuda_start();
+	OK(peerdma_buffer_alloc(rig.dev, "0", MANY * 128, PEERDMA_ALLOC_HOST, &buf));
+	restarted = start_stream(rig, buf, 128, 0, 0);
+	acquire_each_slot();
+
+	for (unsigned round = 0; round < 20; round++) {
+		peerdma_write32(source, XDMA_CH_FLAGS, XDMA_FLAG_PAUSE);
+		for (size_t i = 0; i < MANY / 2; i++)
+			OK(peerdma_stream_queue(restarted, held[i]));
+		OK(peerdma_cuda_acquire(restarted, NULL, WAIT_MS, &never, NULL));
+		OK(peerdma_stream_stop(restarted));
+		OK(cuCtxSynchronize());
+
+		restarting = false;
+		OK(pthread_create(&other, NULL, queue_second_half, NULL));
+		usleep(1000);
+		restarting = true;
+		OK(peerdma_stream_start(restarted));
+		OK(pthread_join(other, NULL));
+
+		peerdma_write32(source, XDMA_CH_FLAGS, 0);
+		acquire_each_slot();
+	}
 }

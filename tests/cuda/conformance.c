@@ -246,15 +246,15 @@ CASE(stream_ordered_memory_can_be_exported_but_not_pinned)
 }
 
 static CUcontext context;
-static CUstream parked;
+static CUstream waiting;
 static atomic_uint *words;
 
 /* Leaves a stream waiting for words[0] to reach @value, after which it sets words[1]. */
-static void park(uint32_t value)
+static void begin_wait(uint32_t value)
 {
-	parked = new_cuda_stream(CU_STREAM_DEFAULT);
-	OK(cuStreamWaitValue32(parked, (CUdeviceptr)&words[0], value, CU_STREAM_WAIT_VALUE_GEQ));
-	OK(cuStreamWriteValue32(parked, (CUdeviceptr)&words[1], 1, 0));
+	waiting = new_cuda_stream(CU_STREAM_DEFAULT);
+	OK(cuStreamWaitValue32(waiting, (CUdeviceptr)&words[0], value, CU_STREAM_WAIT_VALUE_GEQ));
+	OK(cuStreamWriteValue32(waiting, (CUdeviceptr)&words[1], 1, 0));
 }
 
 static void start(void)
@@ -267,10 +267,10 @@ CASE(a_stream_wait_compares_cyclically)
 {
 	start();
 	words[0] = 0xfffffffe;
-	park(2);
+	begin_wait(2);
 	usleep(GRACE_US);
 	EQ(words[1], 0);
-	EQ(cuStreamQuery(parked), CUDA_ERROR_NOT_READY);
+	EQ(cuStreamQuery(waiting), CUDA_ERROR_NOT_READY);
 	words[0] += PEERDMA_GATE_OPEN;
 	EVENTUALLY(words[1]);
 }
@@ -285,8 +285,8 @@ CASE(a_host_function_follows_earlier_work_and_a_synchronize_follows_it)
 	atomic_uint calls = 0;
 
 	start();
-	park(1);
-	OK(cuLaunchHostFunc(parked, count_call, &calls));
+	begin_wait(1);
+	OK(cuLaunchHostFunc(waiting, count_call, &calls));
 	usleep(GRACE_US);
 	EQ(calls, 0);
 	words[0] = 1;
@@ -302,14 +302,14 @@ CASE(a_wait_flushes_only_where_the_gpu_says_it_can)
 									CUDA_ERROR_NOT_SUPPORTED);
 }
 
-CASE(a_non_blocking_stream_and_an_allocation_pass_a_parked_wait)
+CASE(a_non_blocking_stream_and_an_allocation_pass_a_pending_wait)
 {
 	uint32_t value = 7, back = 0;
 	CUdeviceptr pointer;
 	CUstream stream;
 
 	start();
-	park(1);
+	begin_wait(1);
 	pointer = device_memory(BLOCK);
 	stream = new_cuda_stream(CU_STREAM_NON_BLOCKING);
 	OK(cuMemcpyHtoDAsync(pointer, &value, sizeof(value), stream));
@@ -328,17 +328,17 @@ static void *open_later(void *arg)
 	return arg;
 }
 
-static void park_briefly(void)
+static void wait_briefly(void)
 {
 	pthread_t thread;
 
 	words[0] = words[1] = 0;
-	park(1);
+	begin_wait(1);
 	OK(pthread_create(&thread, NULL, open_later, NULL));
 	OK(pthread_detach(thread));
 }
 
-CASE(frees_and_default_stream_copies_wait_for_a_parked_wait)
+CASE(frees_and_default_stream_copies_wait_for_a_pending_wait)
 {
 	void *pages = mmap(NULL, BLOCK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	CUdeviceptr pointer;
@@ -350,16 +350,16 @@ CASE(frees_and_default_stream_copies_wait_for_a_parked_wait)
 	host = page_locked(4 * BLOCK);
 	OK(cuMemHostRegister(pages, BLOCK, 0));
 
-	park_briefly();
+	wait_briefly();
 	OK(cuMemcpyDtoH(&word, pointer, sizeof(word)));
 	EQ(words[1], 1);
-	park_briefly();
+	wait_briefly();
 	OK(cuMemFree(pointer));
 	EQ(words[1], 1);
-	park_briefly();
+	wait_briefly();
 	OK(cuMemFreeHost(host));
 	EQ(words[1], 1);
-	park_briefly();
+	wait_briefly();
 	OK(cuMemHostUnregister(pages));
 	EQ(words[1], 1);
 }
@@ -370,8 +370,8 @@ CASE(a_copy_within_the_host_is_not_asynchronous)
 
 	start();
 	pair = page_locked(2 * sizeof(*pair));
-	park_briefly();
-	OK(cuMemcpyDtoHAsync(&pair[0], (CUdeviceptr)&pair[1], sizeof(*pair), parked));
+	wait_briefly();
+	OK(cuMemcpyDtoHAsync(&pair[0], (CUdeviceptr)&pair[1], sizeof(*pair), waiting));
 	EQ(words[1], 1);
 }
 
@@ -392,7 +392,7 @@ CASE(a_synchronizing_thread_holds_up_no_other)
 	start();
 	pointer = device_memory(BLOCK);
 	stream = new_cuda_stream(CU_STREAM_NON_BLOCKING);
-	park(1);
+	begin_wait(1);
 	OK(pthread_create(&thread, NULL, synchronize, NULL));
 	usleep(GRACE_US);
 	OK(cuMemcpyHtoDAsync(pointer, &value, sizeof(value), stream));

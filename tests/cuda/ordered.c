@@ -28,7 +28,7 @@ static struct pipeline running(double soft_rate)
 }
 
 /* With work that waits for frames which will not come. */
-static struct pipeline parked(const char *device)
+static struct pipeline waiting(const char *device)
 {
 	struct pipeline p = pipeline_open(device);
 	bool soft = !strcmp(device, "soft");
@@ -59,7 +59,7 @@ CASE(the_default_stream_and_host_memory_work)
 
 	/* Work may be queued before the start. */
 	submit(&p, 3);
-	check_parked(NULL);
+	check_waiting(NULL);
 	OK(peerdma_stream_start(p.stream));
 	submit(&p, 20);
 	EQ(collect(&p), 23);
@@ -130,10 +130,10 @@ CASE(a_slot_goes_back_after_all_streams)
 
 CASE(stop_wakes_work_which_sees_that_no_frame_came)
 {
-	struct pipeline p = parked(source());
+	struct pipeline p = waiting(source());
 	struct peerdma_frame *frame;
 
-	check_parked(p.cuda);
+	check_waiting(p.cuda);
 	OK(peerdma_stream_stop(p.stream));
 	EQ(collect(&p), 0);
 	FAILS(peerdma_cuda_acquire(p.stream, p.cuda, 0, &frame, NULL), EPIPE, "stopped");
@@ -141,7 +141,7 @@ CASE(stop_wakes_work_which_sees_that_no_frame_came)
 
 CASE(the_thread_waits_when_it_is_a_ring_ahead)
 {
-	struct pipeline p = parked(source());
+	struct pipeline p = waiting(source());
 	struct peerdma_frame *frame;
 
 	EQ(peerdma_cuda_acquire(p.stream, p.cuda, 0, &frame, NULL), -EAGAIN);
@@ -199,7 +199,7 @@ CASE(every_order_of_release_wakes_the_work)
 
 		if ((1 << parts[0] | 1 << parts[1] | 1 << parts[2] | 1 << parts[3]) != 15)
 			continue;
-		p = parked(source());
+		p = waiting(source());
 		release_part(&p, parts[0]);
 		EQ(collect(&p), 0);
 		for (size_t i = 1; i < ARRAY_SIZE(parts); i++)
@@ -219,7 +219,7 @@ static bool is_allocated(void *pointer)
 
 CASE(a_release_does_not_hang_behind_a_silent_stream)
 {
-	struct pipeline gone = parked("soft"), silent = parked(source());
+	struct pipeline gone = waiting("soft"), silent = waiting(source());
 	struct peerdma_buffer_info info = { .size = sizeof(info) };
 
 	OK(peerdma_buffer_get_info(gone.buf, &info));
@@ -249,9 +249,9 @@ CASE(blocking_cuda_calls_end_while_frames_come)
 	}
 }
 
-CASE(a_download_passes_parked_work)
+CASE(a_download_passes_waiting_work)
 {
-	struct pipeline p = parked(source());
+	struct pipeline p = waiting(source());
 	char bytes[64];
 
 	OK(peerdma_buffer_download(p.buf, 0, bytes, sizeof(bytes)));
@@ -261,7 +261,7 @@ CASE(a_download_passes_parked_work)
 
 CASE(mistakes_are_refused)
 {
-	struct pipeline p = parked(source()), fresh = pipeline_open("soft");
+	struct pipeline p = waiting(source()), fresh = pipeline_open("soft");
 	struct peerdma_cuda_ring ring = { .size = sizeof(ring) };
 	struct peerdma_cuda_ticket unsized = { 0 };
 	struct peerdma_frame *frame, copy;

@@ -101,7 +101,7 @@ static inline unsigned collect(struct pipeline *p)
 	return came;
 }
 
-static inline void check_parked(CUstream cuda)
+static inline void check_waiting(CUstream cuda)
 {
 	usleep(GRACE_US);
 	EQ(cuStreamQuery(cuda), CUDA_ERROR_NOT_READY);

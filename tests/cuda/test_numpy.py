@@ -120,6 +120,36 @@ def test_a_registered_array_is_written_and_kept_alive():
     assert alive() is None
 
 
+def test_a_list_of_arrays_is_one_stream():
+    arrays = [np.zeros(SHAPE, np.uint64) for _ in range(10)]
+    alive = [weakref.ref(array) for array in arrays]
+    with peerdma.Context() as context:
+        stream = context.open("soft").stream([*map(context.register, arrays)], SHAPE, "uint64")
+        del arrays
+        stream.start()
+        for sequence, frame in enumerate(islice(stream, 25)):
+            assert frame.slot == sequence % 10
+            assert np.array_equal(alive[frame.slot](), pattern(sequence))
+            assert frame.tobytes() == pattern(sequence).tobytes()
+    assert all(array() is not None for array in alive)
+    frame.release()
+    assert all(array() is None for array in alive)
+
+
+def test_closing_any_buffer_of_a_list_ends_its_stream():
+    with peerdma.Context() as context:
+        device = context.open("soft")
+        buffers = [device.alloc(4096, "host") for _ in range(3)]
+        with raises(peerdma.Error, "overlap"):
+            device.stream([buffers[0], buffers[0]], 4096)
+        with raises(TypeError, "register"):
+            device.stream([np.zeros(4096)], 4096)
+        stream = device.stream(buffers, 4096)
+        stream.start()
+        buffers[1].close()
+        assert stream.closed and not buffers[0].closed
+
+
 def test_a_buffer_is_read_and_written():
     with peerdma.Context() as context:
         buffer = context.open("soft").alloc(16, "host")

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: MIT
 programs = [
-  'cache', 'gpu-memory', 'host-memory', 'jetson', 'kernel-api', 'nic', 'noncoherent', 'pci',
-  'real-card', 'reports', 'small-bar', 'stream', 'transfers', 'views', 'xdma', 'xdma-layouts',
+  'cache', 'gpu-memory', 'host-memory', 'jetson', 'kernel-api', 'lists', 'nic', 'noncoherent',
+  'pci', 'real-card', 'reports', 'small-bar', 'stream', 'transfer-queue', 'transfers', 'views',
+  'xdma', 'xdma-layouts',
 ]
 foreach name : programs
   guest_tests += executable(
@@ -45,14 +46,15 @@ arm64 = ['--arch', 'arm64']
 off = ['--iommu', 'off']
 
 memory = ['test-host-memory', 'test-gpu-memory', 'test-views', 'test-cache']
-streams = ['test-capture', 'test-stream', 'test-xdma', 'test-transfers']
+queues = ['test-lists', 'test-transfers', 'test-transfer-queue']
+streams = ['test-capture', 'test-stream', 'test-xdma'] + queues
 devices = ['test-kernel-api', 'test-examples', 'test-nic', 'test-pci']
-on_jetson = ['test-jetson', 'test-host-memory', 'test-capture', 'test-kernel-api']
+on_jetson = ['test-jetson', 'test-host-memory', 'test-capture', 'test-kernel-api', 'test-lists']
 
 boots += [
   ['memory', 'quick', cards + ['--gpu', 'discrete,count=2'], memory],
   ['streams', 'quick', cards,
-   ['FRAMES=1000 test-capture', 'test-stream', 'test-xdma', 'test-transfers']],
+   ['FRAMES=1000 test-capture', 'test-stream', 'test-xdma'] + queues],
   ['real-card', 'quick', real_cards, ['test-real-card', 'test-reports']],
   ['bar-layouts', 'quick', bar_layouts, ['test-probe']],
   ['streams-lazy', 'quick', ['--iommu', 'lazy'], ['FRAMES=1000 test-capture', 'test-bench']],
@@ -70,7 +72,7 @@ boots += [
   ['arm64-jetson', 'quick', arm64 + jetson + cards + grabber + ['--append', 'init_on_alloc=0'],
    on_jetson + ['CASES="readme_program grabber_with_no_kernel_code" test-examples', 'test-copy']],
   ['arm64-noncoherent', 'quick', arm64 + jetson + cards + ['--noncoherent'],
-   ['test-noncoherent', 'test-capture']],
+   ['test-noncoherent', 'test-capture'] + queues],
   ['arm64-discrete', 'slow', arm64 + cards + grabber + others, memory + streams + devices],
   ['arm64-16k-pages', 'slow', arm64 + jetson + cards + ['--kernel', '6.12-16k'],
    ['test-host-memory', 'test-capture', 'test-stream']],

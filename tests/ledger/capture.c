@@ -32,7 +32,8 @@ static void give_back(struct capture *c, uint32_t index)
 	struct held held = c->held[index];
 	char *data = malloc(held.frame->length);
 
-	OK(peerdma_buffer_download(c->ring.buf, held.frame->offset, data, held.frame->length));
+	OK(peerdma_buffer_download(ring_buffer(&c->ring, held.frame), held.frame->offset, data,
+				   held.frame->length));
 	OK(memcmp(data, held.copy, held.frame->length));
 	free(data);
 	c->held[index] = c->held[--c->held_count];
@@ -58,7 +59,7 @@ static int take(struct capture *c, int timeout_ms)
 		c->inherited_loss = c->inherited_loss ? frame->position : 0;
 	c->since_start += !(frame->flags & PEERDMA_FRAME_PARTIAL);
 	c->held[c->held_count++] =
-		(struct held){ frame, books_enter(&c->books, c->ring.buf, frame) };
+		(struct held){ frame, books_enter(&c->books, ring_buffer(&c->ring, frame), frame) };
 	if (c->consumer == LAZY)
 		nap(3000);
 	if (c->consumer != HOARDING || one_in(4))
@@ -157,7 +158,7 @@ static void burst_into_free_slots(struct capture *c)
 	lost = stream_stats(c->ring.stream).lost_bytes;
 	send_burst(c, 1 + draw(c->ring.config.slots));
 	lost = stream_stats(c->ring.stream).lost_bytes - lost;
-	if (fits && !inherits && !c->ring.is_dmabuf && c->books.origin_low == c->books.origin_high)
+	if (fits && !inherits && !c->ring.has_dmabuf && c->books.origin_low == c->books.origin_high)
 		EQ(lost, may_skip_one && lost ? c->source->frame_size : 0);
 	if (c->source->pace != BURSTY)
 		set(XDMA_CH_FRAME_BUDGET, XDMA_BUDGET_UNLIMITED);
@@ -308,8 +309,9 @@ static struct ring start_neighbour(struct rig rig)
 	peerdma_write32(neighbour, XDMA_CH_FLAGS, 0);
 	peerdma_write32(neighbour, XDMA_CH_STALL_AFTER, NEIGHBOUR_FRAME * 3 / 2);
 	peerdma_write32(neighbour, XDMA_CH_FRAME_BUDGET, 4);
-	OK(peerdma_buffer_alloc(rig.dev, NULL, 4 * NEIGHBOUR_FRAME, PEERDMA_ALLOC_HOST, &ring.buf));
-	ring.stream = start_stream(rig, ring.buf, NEIGHBOUR_FRAME, 0, 1);
+	OK(peerdma_buffer_alloc(rig.dev, NULL, 4 * NEIGHBOUR_FRAME, PEERDMA_ALLOC_HOST,
+				&ring.bufs[0]));
+	ring.stream = start_stream(rig, ring.bufs[0], NEIGHBOUR_FRAME, 0, 1);
 	return ring;
 }
 
@@ -327,11 +329,11 @@ static void end_neighbour(struct ring *ring)
 			;
 		OK(err);
 		EQ(faults_of(frame), 0);
-		first = i ? first : check_frame(ring->buf, frame);
-		EQ(check_frame(ring->buf, frame), first + i);
+		first = i ? first : check_frame(ring->bufs[0], frame);
+		EQ(check_frame(ring->bufs[0], frame), first + i);
 	}
 	OK(peerdma_stream_release(ring->stream));
-	OK(peerdma_buffer_release(ring->buf));
+	OK(peerdma_buffer_release(ring->bufs[0]));
 }
 
 static void capture(void)

@@ -58,7 +58,7 @@ static bool queue_one(struct playback *p, int timeout_ms)
 	frame->length = p->is_continuous ? (length + 63) & ~63U : length;
 	data = malloc(frame->length);
 	peerdma_pattern_fill(data, frame->length, p->count);
-	OK(peerdma_buffer_write(p->ring.buf, frame->offset, data, frame->length));
+	OK(peerdma_buffer_write(ring_buffer(&p->ring, frame), frame->offset, data, frame->length));
 	free(data);
 	CHECK(p->count < MAX_FRAMES);
 	p->frames[p->count++] = (struct queued){ frame->length, frame->length, CERTAIN };

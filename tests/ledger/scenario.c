@@ -25,7 +25,7 @@ static struct memory {
 	} kind;
 	char *base;
 	size_t size;
-} memories[4];
+} memories[4 * MAX_SLOTS];
 static size_t memory_count;
 
 void note(const char *format, ...)
@@ -180,8 +180,8 @@ static struct peerdma_buffer *draw_buffer(struct rig rig, size_t size, struct ri
 
 	memory->kind = DRAW_AMONG("gpu", "host", "dma-buf");
 	memory->size = (size + 4095) & ~(size_t)4095;
-	ring->is_dmabuf = memory->kind == DMABUF;
-	if (!ring->is_dmabuf) {
+	ring->has_dmabuf |= memory->kind == DMABUF;
+	if (memory->kind != DMABUF) {
 		memory->base =
 			memory->kind == GPU ? gpu_alloc(memory->size) : pages_alloc(memory->size);
 		return register_buffer(rig, memory->base, size, 0);
@@ -195,7 +195,7 @@ static struct peerdma_buffer *draw_buffer(struct rig rig, size_t size, struct ri
 
 struct ring ring_create(struct rig rig, struct peerdma_stream_config config)
 {
-	struct ring ring;
+	struct ring ring = { 0 };
 	size_t size;
 
 	config.size = sizeof(config);
@@ -203,10 +203,18 @@ struct ring ring_create(struct rig rig, struct peerdma_stream_config config)
 	config.offset = one_in(3) ? 64 * draw(1100) : 0;
 	note("slots=%u offset=%u", config.slots, (unsigned)config.offset);
 
-	OK(peerdma_stream_buffer_size(rig.dev, &config, &size));
 	ring.config = config;
-	ring.buf = draw_buffer(rig, size, &ring);
-	OK(peerdma_stream_create(rig.dev, ring.buf, &config, &ring.stream));
+	ring.count = draw_whether(3, "list") ? config.slots : 1;
+	config.slots /= ring.count;
+	OK(peerdma_stream_buffer_size(rig.dev, &config, &size));
+	for (size_t i = 0; i < ring.count; i++)
+		ring.bufs[i] = draw_buffer(rig, size, &ring);
+
+	if (ring.count > 1)
+		OK(peerdma_stream_create_list(rig.dev, ring.bufs, ring.count, &ring.config,
+					      &ring.stream));
+	else
+		OK(peerdma_stream_create(rig.dev, ring.bufs[0], &ring.config, &ring.stream));
 	return ring;
 }
 
@@ -217,8 +225,10 @@ void ring_release(struct ring *ring)
 	int err = peerdma_stream_release(ring->stream);
 
 	EQ(err, err && waited ? -EBUSY : 0);
-	err = peerdma_buffer_release(ring->buf);
-	EQ(err, err && waited ? -EBUSY : 0);
+	for (size_t i = 0; i < ring->count; i++) {
+		err = peerdma_buffer_release(ring->bufs[i]);
+		EQ(err, err && waited ? -EBUSY : 0);
+	}
 }
 
 static void free_memories(void)

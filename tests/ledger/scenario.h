@@ -48,13 +48,21 @@ void resume_channel(void);
 void kill_card(void);
 uint64_t card_resets(void);
 
-/* A stream in memory of a drawn kind. The memory is freed once the card has let go of it. */
+/* A stream in one buffer or in a list, of drawn kinds. The memory is freed once the card has let go
+ * of it. */
 struct ring {
-	struct peerdma_buffer *buf;
+	struct peerdma_buffer *bufs[MAX_SLOTS];
+	size_t count;
 	struct peerdma_stream *stream;
 	struct peerdma_stream_config config;
-	bool is_dmabuf;
+	bool has_dmabuf;
 };
+
+static inline struct peerdma_buffer *ring_buffer(const struct ring *ring,
+						 const struct peerdma_frame *frame)
+{
+	return ring->bufs[ring->count > 1 ? frame->slot : 0];
+}
 
 struct ring ring_create(struct rig rig, struct peerdma_stream_config config);
 void ring_release(struct ring *ring);

@@ -18,7 +18,8 @@ static struct engine running(enum kind kind, unsigned channel, unsigned timeout_
 		new.map = MUST(map_buffer(new.ctx, new.dev, new.buf, LENGTH));
 		if (card.driver == XDMA_STREAM) {
 			new.control = control_new(NULL, SLOTS);
-			MUST(create_stream(new.ctx, new.map, new.control, FRAME, SLOTS, channel));
+			new.stream = MUST(create_stream(new.ctx, new.map, new.control, FRAME, SLOTS,
+							channel));
 		}
 	}
 	engine_run(&new);
@@ -191,8 +192,8 @@ CASE(unbind_ends_a_quarantine)
 CASE(a_stop_that_times_out_keeps_the_mapping)
 {
 	start_stuck(XDMA_STREAM, GPU);
-	EQ(REQUEST(engine.ctx, STREAM_STOP, id, .id = engine.map), -ETIMEDOUT);
-	EQ(REQUEST(engine.ctx, STREAM_START, id, .id = engine.map), -EBUSY);
+	EQ(REQUEST(engine.ctx, STREAM_STOP, id, .id = engine.stream), -ETIMEDOUT);
+	EQ(REQUEST(engine.ctx, STREAM_START, id, .id = engine.stream), -EBUSY);
 	CHECK(is_bus_master(card.address));
 	memory_free(engine.memory);
 	CHECK(!is_bus_master(card.address));
@@ -264,7 +265,7 @@ CASE(impossible_lengths_and_counts_end_the_stream)
 	for (size_t i = 0; i < ARRAY_SIZE(lies); i++) {
 		engine = engine_new(card, GPU, 0);
 		set_channel(card, 0, lies[i][0], lies[i][1]);
-		OK(REQUEST(engine.ctx, STREAM_START, id, .id = engine.map));
+		OK(REQUEST(engine.ctx, STREAM_START, id, .id = engine.stream));
 		EVENTUALLY(engine.control->error == EIO);
 		EQ(engine.control->done_head, 0);
 		memory_free(engine.memory);

@@ -2,14 +2,17 @@
 #include "engine.h"
 #include "../../examples/grabber-driver/grabber-ioctl.h"
 
+#define QUEUE_DEPTH 400 /* 25 s of transfers, which outlasts an orderly removal */
 #define DEVICES "/sys/bus/pci/devices"
 
-const char *const driver_names[DRIVERS] = {
+const char *const driver_names[WAYS] = {
 	[XDMA_STREAM] = "xdma stream",
 	[XDMA_TRANSFER] = "xdma transfer",
 	[PCI_WITH_RECIPE] = "peerdma-pci with a recipe",
 	[PCI_WITHOUT_RECIPE] = "peerdma-pci without a recipe",
 	[KERNEL_API] = "kernel API",
+	[XDMA_LIST] = "xdma stream over a list",
+	[XDMA_QUEUE] = "xdma queue of transfers",
 };
 
 const struct peerdma_stop_write grabber_stop = { .offset = GRABBER_CONTROL };
@@ -19,9 +22,19 @@ const struct peerdma_stop_write grabber_idle = { .offset = GRABBER_STATUS,
 static struct engine transferring;
 static struct job transfers;
 
+static bool streams(enum driver driver)
+{
+	return driver == XDMA_STREAM || driver == XDMA_LIST;
+}
+
+static bool copies(enum driver driver)
+{
+	return driver == XDMA_TRANSFER || driver == XDMA_QUEUE;
+}
+
 static bool is_xdma(struct card card)
 {
-	return card.driver == XDMA_STREAM || card.driver == XDMA_TRANSFER;
+	return streams(card.driver) || copies(card.driver);
 }
 
 static int write_attribute(struct card card, const char *name, const char *text)
@@ -66,9 +79,9 @@ static struct card find_and_bind(enum driver driver)
 	struct card card = { .driver = driver, .module = "peerdma-pci", .node = PCI0 };
 
 	if (is_xdma(card)) {
-		card.address = pci_find(0x10ee, 0x7024, driver == XDMA_TRANSFER);
+		card.address = pci_find(0x10ee, 0x7024, copies(driver));
 		card.module = "peerdma-xdma";
-		card.node = driver == XDMA_STREAM ? XDMA0 : XDMA1;
+		card.node = streams(driver) ? XDMA0 : XDMA1;
 	} else {
 		card.address = pci_find(GRABBER_VENDOR_ID, GRABBER_DEVICE_ID, 0);
 	}
@@ -85,13 +98,13 @@ struct card card_prepare(enum driver driver)
 	struct card card;
 
 	/* A card takes the lowest free number, so the first must be there before the second. */
-	if (driver == XDMA_TRANSFER)
+	if (copies(driver))
 		find_and_bind(XDMA_STREAM);
 	card = find_and_bind(driver);
 	card.registers = pci_map(card.address, 0, 4 * KIB);
 	if (is_xdma(card))
 		peerdma_write32(card.registers, XDMA_USER_RATE,
-				driver == XDMA_STREAM ? LENGTH / 2 : 16 * LENGTH);
+				streams(driver) ? LENGTH / 2 : 16 * LENGTH);
 	return card;
 }
 
@@ -158,6 +171,20 @@ static void start_example(const struct engine *engine, unsigned count)
 	OK(call(engine->ctx, GRABBER_IOC_START, &start));
 }
 
+/* The engine's own mapping is the last slot, which the card has not reached but has on its list. */
+static void make_list(struct engine *engine)
+{
+	int maps[SLOTS];
+
+	engine->others = MUST(memory_pin(engine->ctx, memory_new(HOST), LENGTH));
+	for (size_t i = 0; i < SLOTS - 1; i++)
+		maps[i] =
+			MUST(map_range(engine->ctx, engine->dev, engine->others, i * FRAME, FRAME));
+	maps[SLOTS - 1] = engine->map;
+	engine->stream = MUST(create_list(engine->ctx, maps, SLOTS, engine->control, FRAME, SLOTS,
+					  engine->channel, &engine->stream_fd));
+}
+
 struct engine engine_new(struct card card, enum kind kind, unsigned channel)
 {
 	struct engine engine = { .card = card, .memory = memory_new(kind), .channel = channel };
@@ -176,11 +203,16 @@ struct engine engine_new(struct card card, enum kind kind, unsigned channel)
 	engine.map = MUST(map_buffer(engine.ctx, engine.dev, engine.buf, LENGTH));
 	OK(REQUEST(engine.ctx, START, id, .id = engine.dev));
 
-	if (card.driver == XDMA_STREAM) {
+	if (streams(card.driver))
 		engine.control = control_new(NULL, SLOTS);
-		engine.stream = MUST(create_stream(engine.ctx, engine.map, engine.control, FRAME,
-						   SLOTS, channel));
-	}
+	if (card.driver == XDMA_STREAM)
+		engine.stream = MUST(create_list(engine.ctx, &engine.map, 1, engine.control, FRAME,
+						 SLOTS, channel, &engine.stream_fd));
+	else if (card.driver == XDMA_LIST)
+		make_list(&engine);
+	else if (card.driver == XDMA_QUEUE)
+		engine.queue = MUST(
+			create_transfer_queue(engine.ctx, engine.dev, 0, channel, QUEUE_DEPTH));
 	return engine;
 }
 
@@ -223,8 +255,14 @@ void engine_run(struct engine *engine)
 {
 	uint32_t before = bytes_moved(engine);
 
-	if (engine->card.driver == XDMA_STREAM) {
-		OK(REQUEST(engine->ctx, STREAM_START, id, .id = engine->map));
+	if (streams(engine->card.driver)) {
+		OK(REQUEST(engine->ctx, STREAM_START, id, .id = engine->stream));
+	} else if (engine->card.driver == XDMA_QUEUE) {
+		transferring = *engine;
+		for (unsigned i = 0; i < QUEUE_DEPTH; i++)
+			OK(REQUEST(engine->ctx, TRANSFER_SUBMIT, transfer_submit,
+				   .id = engine->queue, .mapping_id = engine->map,
+				   .length = LENGTH));
 	} else if (engine->card.driver == XDMA_TRANSFER) {
 		transferring = *engine;
 		job_start(&transfers, transfer_until_error);
@@ -239,8 +277,23 @@ void engine_run(struct engine *engine)
 	EVENTUALLY(bytes_moved(engine) != before);
 }
 
+/* Returns the last transfer's result. */
+static int collect_queue(void)
+{
+	struct peerdma_ioc_transfer_result cmd = COMMAND(transfer_result, .id = transferring.queue);
+	int err = 0;
+
+	for (unsigned i = 0; !err && i < QUEUE_DEPTH; i++)
+		EVENTUALLY((err = call(transferring.ctx, PEERDMA_IOC_TRANSFER_RESULT, &cmd)) !=
+			   -EAGAIN);
+	transferring.queue = 0;
+	return err ?: -(int)cmd.out_error;
+}
+
 int engine_join(void)
 {
+	if (transferring.queue)
+		return collect_queue();
 	return transfers.function ? job_finish(&transfers) : 0;
 }
 

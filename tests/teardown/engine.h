@@ -20,6 +20,10 @@ enum driver {
 	PCI_WITHOUT_RECIPE,
 	KERNEL_API,
 	DRIVERS,
+	/* Further ways to use the first two. */
+	XDMA_LIST = DRIVERS,
+	XDMA_QUEUE,
+	WAYS,
 };
 
 struct card {
@@ -36,12 +40,14 @@ struct engine {
 	unsigned channel;
 	int ctx; /* for KERNEL_API, the driver's own node; the rest is then unused */
 	int dev, buf, map;
-	int stream;
+	int stream, stream_fd;
+	int others; /* for XDMA_LIST, the buffer that has all slots but one */
+	int queue;
 	struct peerdma_control *control;
 	void *bar;
 };
 
-extern const char *const driver_names[DRIVERS];
+extern const char *const driver_names[WAYS];
 extern const struct peerdma_stop_write grabber_stop, grabber_idle;
 
 /* Finds the card, binds it to the driver, and slows it so that a buffer takes seconds to fill. */
@@ -61,7 +67,7 @@ int engine_configure(const struct engine *engine, unsigned timeout_ms);
 int grabber_arm(const struct engine *engine, size_t length);
 /* Returns once data is arriving. */
 void engine_run(struct engine *engine);
-/* The error that ended the transfers of XDMA_TRANSFER. */
+/* The error that ended the transfers of XDMA_TRANSFER or XDMA_QUEUE. */
 int engine_join(void);
 void engine_close(const struct engine *engine);
 /* The error that the engine's next use would give. */

@@ -108,9 +108,9 @@ static int do_stream(void)
 	return create_stream(engine.ctx, engine.map, engine.control, FRAME, SLOTS, 0);
 }
 
-static void undo_stream(int fd)
+static void undo_stream(int id)
 {
-	close_it(fd);
+	destroy_it(id);
 	destroy_it(engine.map);
 	engine.map = MUST(do_map());
 }
@@ -154,10 +154,21 @@ static int do_transfer(void)
 		       .timeout_ms = WAIT_MS);
 }
 
+static int do_queue(void)
+{
+	return create_transfer_queue(engine.ctx, engine.dev, 0, 0, 64);
+}
+
+static int do_submit(void)
+{
+	return REQUEST(engine.ctx, TRANSFER_SUBMIT, transfer_submit, .id = engine.queue,
+		       .mapping_id = engine.map, .length = FRAME);
+}
+
 static int do_restart(void)
 {
-	return REQUEST(engine.ctx, STREAM_STOP, id, .id = engine.map) ?:
-		       REQUEST(engine.ctx, STREAM_START, id, .id = engine.map);
+	return REQUEST(engine.ctx, STREAM_STOP, id, .id = engine.stream) ?:
+		       REQUEST(engine.ctx, STREAM_START, id, .id = engine.stream);
 }
 
 static void prepare(enum driver driver)
@@ -224,7 +235,7 @@ static void sweep_queries_and_stream(void)
 {
 	sweep(do_queries, NULL);
 	engine.control = control_new(NULL, SLOTS);
-	sweep(do_stream, undo_stream);
+	engine.stream = sweep(do_stream, undo_stream);
 	sweep(do_restart, NULL);
 	sweep_teardown();
 }
@@ -248,6 +259,9 @@ CASE(transfers)
 	sweep_device(XDMA_TRANSFER);
 	sweep_memory(HOST);
 	sweep(do_transfer, NULL);
+	engine.queue = sweep(do_queue, destroy_it);
+	sweep(do_submit, NULL);
+	OK(REQUEST(engine.ctx, TRANSFER_CANCEL, id, .id = engine.queue));
 	sweep_teardown();
 }
 

@@ -8,7 +8,7 @@
 
 #include "engine.h"
 
-#define COMMANDS (PEERDMA_IOC_EXPORT - PEERDMA_IOC_VERSION + 1)
+#define COMMANDS (PEERDMA_IOC_TRANSFER_CANCEL - PEERDMA_IOC_VERSION + 1)
 #define ARENA (16 * FRAME)
 /* DMA debugging takes more than seven mappings of one page for a leak. */
 #define MAX_MAPPINGS 6
@@ -28,11 +28,14 @@ union command {
 	struct peerdma_ioc_stream stream;
 	struct peerdma_ioc_sync sync;
 	struct peerdma_ioc_transfer transfer;
+	struct peerdma_ioc_transfer_queue queue;
+	struct peerdma_ioc_transfer_result result;
+	struct peerdma_ioc_transfer_submit submit;
 	struct peerdma_ioc_view view;
 };
 
 static int ctx, nodes[3], event_fd, dmabuf;
-static uint32_t devs[2], bufs[3], maps[MAX_MAPPINGS];
+static uint32_t devs[2], bufs[3], maps[MAX_MAPPINGS], streams[2], queues[2];
 static char *arena, *scratch, *gpu;
 
 #define ANY(array) ((array)[below(ARRAY_SIZE(array))])
@@ -75,6 +78,18 @@ static struct peerdma_ioc_buffer good_buffer(void)
 	}
 }
 
+/* Over one mapping, or over a list of two. */
+static struct peerdma_ioc_stream good_stream(void)
+{
+	unsigned count = 1 + below(2);
+
+	return COMMAND(stream, .mappings = (uintptr_t)&maps[below(MAX_MAPPINGS - 1)],
+		       .count = count, .frame_size = FRAME, .stride = FRAME,
+		       .slots = count == 1 ? 4 : count, .channel = below(4),
+		       .flags = below(2) * below(16),
+		       .control = (uintptr_t)control_new(scratch + ARENA, 4));
+}
+
 /* A request that has a fair chance, so that a damaged one gets deep. */
 static union command good_command(unsigned long request)
 {
@@ -97,9 +112,19 @@ static union command good_command(unsigned long request)
 	else if (request == PEERDMA_IOC_STATUS)
 		cmd.status = COMMAND(status, .count = 4, .holders = (uintptr_t)scratch);
 	else if (request == PEERDMA_IOC_STREAM)
-		cmd.stream = COMMAND(stream, .id = ANY(maps), .frame_size = FRAME, .stride = FRAME,
-				     .slots = 4, .channel = below(4), .flags = below(2) * below(16),
-				     .control = (uintptr_t)control_new(scratch + ARENA, 4));
+		cmd.stream = good_stream();
+	else if (request >= PEERDMA_IOC_STREAM_START && request <= PEERDMA_IOC_STREAM_CANCEL)
+		cmd.id.id = ANY(streams);
+	else if (request == PEERDMA_IOC_TRANSFER_QUEUE)
+		cmd.queue = COMMAND(transfer_queue, .device_id = ANY(devs), .flags = below(2),
+				    .depth = 3);
+	else if (request == PEERDMA_IOC_TRANSFER_SUBMIT)
+		cmd.submit = COMMAND(transfer_submit, .id = ANY(queues), .mapping_id = ANY(maps),
+				     .length = FRAME);
+	else if (request == PEERDMA_IOC_TRANSFER_RESULT)
+		cmd.result = COMMAND(transfer_result, .id = ANY(queues));
+	else if (request == PEERDMA_IOC_TRANSFER_CANCEL)
+		cmd.id.id = ANY(queues);
 	else if (request == PEERDMA_IOC_SYNC)
 		cmd.sync = COMMAND(sync, .id = ANY(maps), .length = FRAME);
 	else if (request == PEERDMA_IOC_TRANSFER)
@@ -149,7 +174,11 @@ static void digest(unsigned long request, const union command *cmd)
 		MUST(poll(&(struct pollfd){ .fd = cmd->stream.out_fd, .events = POLLIN }, 1, 0));
 		EQ(write(cmd->stream.out_fd, "", 1), 1);
 		OK(close(cmd->stream.out_fd));
-		REQUEST(ctx, STREAM_START, id, .id = cmd->stream.id);
+		REQUEST(ctx, STREAM_START, id, .id = cmd->stream.out_id);
+		keep(&ANY(streams), cmd->stream.out_id);
+	} else if (request == PEERDMA_IOC_TRANSFER_QUEUE) {
+		OK(close(cmd->queue.out_fd));
+		keep(&ANY(queues), cmd->queue.out_id);
 	} else if (request == PEERDMA_IOC_EXPORT) {
 		OK(close(cmd->export.out_fd));
 	} else if (request == PEERDMA_IOC_VIEW) {
@@ -272,28 +301,30 @@ CASE(the_control_block_of_a_running_stream)
 		struct peerdma_control *control = control_new(NULL, FEW);
 		struct peerdma_record *records =
 			(void *)((char *)control + PEERDMA_RECORDS_OFFSET(FEW));
+		int map = MUST(map_buffer(ctx, dev, buf, 2 * FEW * FRAME));
 		struct peerdma_ioc_stream cmd =
-			COMMAND(stream, .id = MUST(map_buffer(ctx, dev, buf, 2 * FEW * FRAME)),
-				.flags = below(3), .frame_size = FRAME, .stride = FRAME,
-				.slots = FEW, .control = (uintptr_t)control);
+			COMMAND(stream, .mappings = (uintptr_t)&map, .count = 1, .flags = below(3),
+				.frame_size = FRAME, .stride = FRAME, .slots = FEW,
+				.control = (uintptr_t)control);
 
 		alarm(400);
 		for (unsigned i = 0; i < FEW; i++)
 			records[i].length = FRAME;
 		OK(call(ctx, PEERDMA_IOC_STREAM, &cmd));
-		OK(REQUEST(ctx, STREAM_START, id, .id = cmd.id));
+		OK(REQUEST(ctx, STREAM_START, id, .id = cmd.out_id));
 		for (int i = 0; i < 100; i++) {
 			scribble(control, FEW);
 			MUST(poll(&(struct pollfd){ .fd = cmd.out_fd }, 1, 0));
 			caught += control->error == EPROTO;
 			if (control->error && !below(8))
-				REQUEST(ctx, STREAM_START, id, .id = cmd.id);
+				REQUEST(ctx, STREAM_START, id, .id = cmd.out_id);
 			if (i % 10 == 0)
 				usleep(300);
 		}
 		/* The kernel's pin, not the program's mapping, keeps the block. */
 		OK(munmap(control, FRAME));
-		OK(destroy(ctx, (int)cmd.id));
+		OK(destroy(ctx, (int)cmd.out_id));
+		OK(destroy(ctx, map));
 		OK(close(cmd.out_fd));
 	}
 	for (size_t at = FEW * FRAME; at < 2 * FEW * FRAME; at++)

@@ -210,7 +210,7 @@ static void park_a_pin(void)
 CASE(h5_a_parked_pin_holds_the_modules_until_the_callback)
 {
 	park_a_pin();
-	OK(close(engine.stream));
+	OK(close(engine.stream_fd));
 	OK(shell("rmmod peerdma-xdma; rmmod peerdma-pci; rmmod grabber 2>/dev/null; true"));
 	CHECK(shell("rmmod peerdma 2>/dev/null"));
 	OK(shell("modprobe peerdma-xdma && modprobe peerdma-pci"));

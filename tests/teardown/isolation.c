@@ -29,7 +29,7 @@ static int try_mmap(int ctx, uint64_t offset, int protection, int flags)
 
 static void name_the_victims_objects(void)
 {
-	const int ids[] = { victim.dev, victim.buf, victim.map };
+	const int ids[] = { victim.dev, victim.buf, victim.map, victim.stream };
 	int ctx;
 
 	become(STRANGER);
@@ -56,9 +56,9 @@ CASE(another_context_cannot_name_a_buffer_view_or_mapping)
 static void use_the_victims_descriptor(void)
 {
 	become(STRANGER);
-	for (unsigned long request = PEERDMA_IOC_VERSION; request <= PEERDMA_IOC_STREAM_CANCEL;
+	for (unsigned long request = PEERDMA_IOC_VERSION; request <= PEERDMA_IOC_TRANSFER_CANCEL;
 	     request++)
-		EQ(call(victim.ctx, request, &COMMAND(stream, .id = victim.map)), -EPERM);
+		EQ(call(victim.ctx, request, &COMMAND(id, .id = victim.map)), -EPERM);
 	EQ(try_mmap(victim.ctx, victim_view.out_offset, PROT_READ, MAP_SHARED), -EPERM);
 	EQ(try_mmap(victim.ctx, 0, PROT_READ, MAP_SHARED), -EPERM);
 	CHECK(read_raises(victim.bar, SIGSEGV));
@@ -198,7 +198,7 @@ CASE(memlock_counts_every_context_and_control_blocks)
 
 	start_victim();
 	map = MUST(map_buffer(victim.ctx, victim.dev, victim.buf, FRAME));
-	OK(destroy(victim.ctx, victim.map));
+	OK(destroy(victim.ctx, victim.stream));
 	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ MIB, MIB }));
 	become(NOBODY);
 	ctx = MUST(open_context());
@@ -248,6 +248,9 @@ CASE(past_each_limit_comes_e2big)
 
 	EQ(create_stream(ctx, engine.map, NULL, PEERDMA_MAX_FRAME_SIZE + 1, 1, 0), -E2BIG);
 	EQ(create_stream(ctx, engine.map, NULL, 1, PEERDMA_MAX_SLOTS + 1, 0), -E2BIG);
+	EQ(create_list(ctx, &engine.map, PEERDMA_MAX_STREAM_BUFFERS + 1, NULL, 1, 1, 0, NULL),
+	   -E2BIG);
+	EQ(create_transfer_queue(ctx, engine.dev, 0, 0, PEERDMA_MAX_TRANSFERS + 1), -E2BIG);
 	MUST(create_stream(ctx, engine.map, control_new(NULL, PEERDMA_MAX_SLOTS), 1,
 			   PEERDMA_MAX_SLOTS, 0));
 }

@@ -35,13 +35,22 @@ static bool is_unmapped(void)
 	return !system_status().mappings;
 }
 
+/* A list's other buffer outlives the stream, and no device can reach it any more. */
+static void release_others(void)
+{
+	if (engine.others && !state_of(engine.ctx, engine.others)) {
+		CHECK(is_unmapped());
+		OK(destroy(engine.ctx, engine.others));
+	}
+}
+
 static void check_stream_ended(int error)
 {
 	if (engine.control) {
 		EQ(engine.control->error, error);
 		EQ(engine.control->gate, engine.control->done_head + PEERDMA_GATE_OPEN);
 	}
-	if (cell.busy && cell.card.driver == XDMA_TRANSFER)
+	if (cell.busy && (cell.card.driver == XDMA_TRANSFER || cell.card.driver == XDMA_QUEUE))
 		CHECK(engine_join() < 0);
 }
 
@@ -57,6 +66,7 @@ static void check_revoked(enum peerdma_reason reason)
 		EQ(event.out_id, engine.buf);
 		EQ(event.out_reason, reason);
 	}
+	release_others();
 	EVENTUALLY(nothing_is_pinned());
 }
 
@@ -76,6 +86,7 @@ static void release_buffer(void)
 		OK(call(engine.ctx, GRABBER_IOC_STOP, NULL));
 	CHECK(is_quiet());
 	check_stream_ended(ESTALE);
+	release_others();
 	CHECK(nothing_is_pinned());
 }
 
@@ -83,7 +94,7 @@ static void check_survived(void)
 {
 	if (has_context())
 		OK(engine_state(&engine));
-	EQ(system_status().mappings, 1);
+	EQ(system_status().mappings, engine.others ? SLOTS : 1);
 	release_buffer();
 }
 
@@ -93,6 +104,14 @@ static void release_mapping(void)
 	CHECK(is_quiet());
 	check_stream_ended(ESTALE);
 	OK(state_of(engine.ctx, engine.buf));
+}
+
+static void release_queue(void)
+{
+	OK(destroy(engine.ctx, engine.stream ?: engine.queue));
+	CHECK(is_quiet());
+	EQ(state_of(engine.ctx, engine.map), engine.stream ? -ESTALE : 0);
+	release_buffer();
 }
 
 static void close_device(void)
@@ -351,6 +370,8 @@ static bool applies(void (*end)(void), enum driver driver, enum kind kind)
 	    (end == release_mapping || end == close_device || end == shut_down ||
 	     kind == GPU_RETAINED || kind == GPU_PERSISTENT))
 		return false;
+	if (end == release_queue)
+		return driver == XDMA_STREAM || driver >= XDMA_LIST;
 	if (end == invalidate)
 		return kind == GPU_DMABUF;
 	/* The button takes five seconds, and then is an unbind. */
@@ -366,7 +387,7 @@ static void run_row(void (*end)(void), unsigned row)
 	unsigned long stride = setting("STRIDE", 1), number = setting("FIRST", 0) + row;
 	unsigned ran = 0, failed = 0;
 
-	for (unsigned i = 0; i < DRIVERS * KINDS * 2; i++) {
+	for (unsigned i = 0; i < WAYS * KINDS * 2; i++) {
 		enum driver driver = i / (KINDS * 2);
 
 		cell.end = end;
@@ -398,6 +419,7 @@ static void run_row(void (*end)(void), unsigned row)
 
 ROW(buffer_release, release_buffer)
 ROW(mapping_release, release_mapping)
+ROW(stream_or_queue_release, release_queue)
 ROW(device_close, close_device)
 ROW(context_shutdown, shut_down)
 ROW(context_close, close_descriptor)

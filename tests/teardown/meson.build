@@ -33,7 +33,8 @@ misuse = ['test-orders', 'test-isolation', 'test-fuzz']
 # Linux's own hotplug and bus reset take their locks in opposite orders, which lockdep reports if
 # one boot has both.
 in_place = ' '.join([
-  'buffer_release mapping_release device_close context_shutdown context_close cuda_free_or_munmap',
+  'buffer_release mapping_release stream_or_queue_release',
+  'device_close context_shutdown context_close cuda_free_or_munmap',
   'memory_remap memory_discard dmabuf_invalidation process_exit process_exec process_kill',
   'descriptor_outlives_owner driver_unbind module_unload function_reset pcie_nonfatal_error',
   'pcie_fatal_error',

@@ -2,7 +2,8 @@
 /*
  * All operations against all endings, at random. Unprivileged workers run several threads over a
  * few lanes, each an engine with its memory. Only setting a lane up is serialised; whatever ends or
- * uses it takes no lock. Now and then a lane's memory also goes to another card and driver. The
+ * uses it takes no lock. Some streams are lists, with slots in the other lane's memory too. Now
+ * and then a lane's memory also goes to another card and driver. The
  * parent meanwhile kills workers and mistreats the cards.
  *
  * TEARDOWNS is how many must find a stream in mid-transfer, and SECONDS an optional limit. SEED
@@ -24,6 +25,7 @@
 #define SMALL_FRAME (2 * KIB)
 #define SMALL_SLOTS 32
 #define SMALL (SMALL_FRAME * SMALL_SLOTS)
+#define LIST_SLOTS 4
 
 struct lane {
 	pthread_mutex_t building;
@@ -31,15 +33,17 @@ struct lane {
 	/* Addresses and a descriptor that stay the lane's, so a late use meets nobody else's. */
 	char *pages;
 	struct peerdma_control *control;
-	int dmabuf, stream;
+	int dmabuf, stream_fd;
+	int spare, parts[LIST_SLOTS]; /* a buffer, and the mappings, for a list's other slots */
 
 	_Atomic(char *) gpu;
-	atomic_int kind, dev, buf, map;
+	atomic_int kind, dev, buf, map, stream;
+	atomic_uint slots;
 	atomic_bool built, running;
 };
 
 static struct {
-	atomic_ulong under_dma, operations, lent[DRIVERS];
+	atomic_ulong under_dma, of_lists, operations, lent[WAYS];
 	atomic_bool over;
 } * shared;
 
@@ -51,8 +55,8 @@ static int ctx;
 /* What a lost race can give. Anything else is a failure. */
 static int expect(int result)
 {
-	static const int errors[] = { ENOENT, ESTALE, ENODEV, EIO,   EBUSY,    EFAULT,
-				      EINVAL, EAGAIN, EACCES, EBADF, ETIMEDOUT };
+	static const int errors[] = { ENOENT, ESTALE, ENODEV, EIO,	 EBUSY,	    EFAULT, EINVAL,
+				      EAGAIN, EACCES, EBADF,  ETIMEDOUT, ECANCELED, ENODATA };
 
 	for (size_t i = 0; i < ARRAY_SIZE(errors); i++)
 		if (result == -errors[i])
@@ -70,12 +74,15 @@ static bool take_running(struct lane *lane)
 {
 	if (!atomic_exchange(&lane->running, false))
 		return false;
-	return !lane->control->error && lane->control->done_head < SMALL_SLOTS;
+	return !lane->control->error && lane->control->done_head < lane->slots;
 }
 
 static void count_ending(struct lane *lane)
 {
-	shared->under_dma += take_running(lane);
+	bool running = take_running(lane);
+
+	shared->under_dma += running;
+	shared->of_lists += running && lane->slots == LIST_SLOTS;
 	lane->built = false;
 }
 
@@ -127,12 +134,54 @@ static int reopen(int dev, const char *node)
 	return expect(open_device(ctx, node));
 }
 
+/* DMA debugging objects to an exporter that maps its pages twice. */
+static int second_mapping(struct lane *lane, int dev)
+{
+	int buf = lane->buf, kind = lane->kind;
+
+	return kind == UDMABUF || kind == GPU_DMABUF ? -EBUSY :
+						       expect(map_buffer(ctx, dev, buf, SMALL));
+}
+
+/* The lane's own mapping is one of the slots. */
+static int build_list(struct lane *lane, int *fd)
+{
+	const size_t size = SMALL / LIST_SLOTS;
+	unsigned own = below(LIST_SLOTS), borrowed = below(2 * LIST_SLOTS);
+	int maps[LIST_SLOTS];
+
+	for (unsigned i = 0; i < LIST_SLOTS; i++) {
+		expect(destroy(ctx, lane->parts[i]));
+		if (i != own && i == borrowed)
+			lane->parts[i] = second_mapping(&lanes[lane == lanes], lane->dev);
+		if (i != own && (i != borrowed || lane->parts[i] < 0))
+			lane->parts[i] =
+				expect(map_range(ctx, lane->dev, lane->spare, i * size, size));
+		maps[i] = i == own ? lane->map : lane->parts[i];
+	}
+	return create_list(ctx, maps, LIST_SLOTS, lane->control, size, LIST_SLOTS, lane->channel,
+			   fd);
+}
+
+static int build_stream(struct lane *lane, int *fd)
+{
+	int map = lane->map;
+
+	lane->slots = below(4) ? SMALL_SLOTS : LIST_SLOTS;
+	control_new(lane->control, lane->slots);
+	if (lane->slots == LIST_SLOTS)
+		return build_list(lane, fd);
+	return create_list(ctx, &map, 1, lane->control, SMALL_FRAME, SMALL_SLOTS, lane->channel,
+			   fd);
+}
+
 static void build(struct lane *lane)
 {
-	int stream;
+	int fd = -1;
 
 	take_running(lane);
 	expect(destroy(ctx, lane->buf));
+	expect(destroy(ctx, lane->stream));
 	if (state_of(ctx, lane->dev)) {
 		lane->dev = reopen(lane->dev, XDMA0);
 		expect(REQUEST(ctx, CONFIGURE, configure, .id = lane->dev, .stop_timeout_ms = 300));
@@ -140,15 +189,13 @@ static void build(struct lane *lane)
 
 	lane->buf = expect(memory_pin(ctx, lane_memory(lane), SMALL));
 	lane->map = expect(map_buffer(ctx, lane->dev, lane->buf, SMALL));
-	control_new(lane->control, SMALL_SLOTS);
-	stream = expect(create_stream(ctx, lane->map, lane->control, SMALL_FRAME, SMALL_SLOTS,
-				      lane->channel));
-	if (stream < 0) {
+	lane->stream = expect(build_stream(lane, &fd));
+	if (fd < 0) {
 		usleep(2000);
 		return;
 	}
-	keep_as(stream, lane->stream);
-	if (!expect(REQUEST(ctx, STREAM_START, id, .id = lane->map))) {
+	keep_as(fd, lane->stream_fd);
+	if (!expect(REQUEST(ctx, STREAM_START, id, .id = lane->stream))) {
 		lane->running = true;
 		lane->built = true;
 	}
@@ -183,6 +230,12 @@ static void end_mapping(struct lane *lane)
 	expect(destroy(ctx, lane->map));
 }
 
+static void end_stream(struct lane *lane)
+{
+	count_ending(lane);
+	expect(destroy(ctx, lane->stream));
+}
+
 static void end_device(struct lane *lane)
 {
 	count_ending(lane);
@@ -206,8 +259,8 @@ static void restart(struct lane *lane)
 {
 	bool running = take_running(lane);
 
-	expect(REQUEST(ctx, STREAM_STOP, id, .id = lane->map));
-	expect(REQUEST(ctx, STREAM_START, id, .id = lane->map));
+	expect(REQUEST(ctx, STREAM_STOP, id, .id = lane->stream));
+	expect(REQUEST(ctx, STREAM_START, id, .id = lane->stream));
 	if (running)
 		lane->built = false;
 }
@@ -217,23 +270,31 @@ static void inquire(struct lane *lane)
 	expect(REQUEST(ctx, EVENT, event));
 	expect(REQUEST(ctx, SYNC, sync, .id = lane->map, .length = SMALL));
 	expect(state_of(ctx, lane->map));
-	MUST(poll(&(struct pollfd){ .fd = lane->stream, .events = POLLIN }, 1, 0));
+	MUST(poll(&(struct pollfd){ .fd = lane->stream_fd, .events = POLLIN }, 1, 0));
 	if (!below(8))
 		OK(REQUEST(ctx, STATUS, status));
-}
-
-/* DMA debugging objects to an exporter that maps its pages twice. */
-static int second_mapping(struct lane *lane, int dev)
-{
-	int buf = lane->buf, kind = lane->kind;
-
-	return kind == UDMABUF || kind == GPU_DMABUF ? -EBUSY :
-						       expect(map_buffer(ctx, dev, buf, SMALL));
 }
 
 static void map_again(struct lane *lane)
 {
 	expect(destroy(ctx, second_mapping(lane, lane->dev)));
+}
+
+/* The queue and its mapping go in either order, with transfers in flight. */
+static void queue_copies(int dev, int map)
+{
+	int queue = expect(create_transfer_queue(ctx, dev, below(2), 0, 4));
+
+	for (unsigned i = 0; i < 4; i++)
+		shared->lent[XDMA_QUEUE] +=
+			!expect(REQUEST(ctx, TRANSFER_SUBMIT, transfer_submit, .id = queue,
+					.mapping_id = map, .length = SMALL));
+	usleep(below(10000));
+	expect(REQUEST(ctx, TRANSFER_RESULT, transfer_result, .id = queue));
+	if (below(2))
+		expect(below(2) ? destroy(ctx, map) :
+				  REQUEST(ctx, TRANSFER_CANCEL, id, .id = queue));
+	expect(destroy(ctx, queue));
 }
 
 static void lend_to_copier(struct lane *lane)
@@ -243,6 +304,8 @@ static void lend_to_copier(struct lane *lane)
 
 	dev = reopen(dev, XDMA1);
 	map = second_mapping(lane, dev);
+	if (below(2))
+		queue_copies(dev, map);
 	err = expect(REQUEST(ctx, TRANSFER, transfer, .id = map, .length = SMALL, .flags = below(2),
 			     .timeout_ms = 1 + (int)below(200)));
 	shared->lent[XDMA_TRANSFER] += !err || err == -ESTALE;
@@ -327,7 +390,7 @@ static void operate(struct lane *lane)
 	static void (*const operations[])(struct lane *) = {
 		end_memory, end_memory,	 end_memory,  end_memory, end_buffer,
 		end_buffer, end_mapping, end_mapping, end_device, use_view,
-		use_view,   inquire,	 map_again,   restart,
+		use_view,   inquire,	 map_again,   restart,	  end_stream,
 	};
 
 	if (!lane->built && !pthread_mutex_trylock(&lane->building)) {
@@ -372,7 +435,9 @@ static void run_worker(void)
 			.pages = pages_alloc(SMALL),
 			.control = control_new(NULL, SMALL_SLOTS),
 			.dmabuf = MUST(dup(0)),
-			.stream = MUST(dup(0)),
+			.stream_fd = MUST(dup(0)),
+			.spare = MUST(
+				pin_range(ctx, PEERDMA_SOURCE_HOST, pages_alloc(SMALL), SMALL, 0)),
 		};
 	for (unsigned i = 0; i < THREADS; i++)
 		OK(pthread_create(&threads[i], NULL, run_thread, (void *)(uintptr_t)random_bits()));
@@ -441,8 +506,8 @@ static bool has_ended(pid_t pid, int options)
 
 static void report(double began)
 {
-	printf("# %lu teardowns under DMA in %lu operations and %.0f s\n", shared->under_dma,
-	       shared->operations, seconds() - began);
+	printf("# %lu teardowns under DMA, %lu of them of lists, in %lu operations and %.0f s\n",
+	       shared->under_dma, shared->of_lists, shared->operations, seconds() - began);
 }
 
 CASE(random_operations_against_random_endings)
@@ -484,6 +549,8 @@ CASE(random_operations_against_random_endings)
 	for (unsigned i = 0; i < WORKERS; i++)
 		has_ended(pids[i], 0);
 	report(began);
-	for (enum driver driver = XDMA_TRANSFER; driver < DRIVERS; driver++)
-		printf("# %lu times lent to %s\n", shared->lent[driver], driver_names[driver]);
+	for (enum driver driver = XDMA_TRANSFER; driver < WAYS; driver++)
+		if (driver != XDMA_LIST)
+			printf("# %lu times lent to %s\n", shared->lent[driver],
+			       driver_names[driver]);
 }

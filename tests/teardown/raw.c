@@ -50,8 +50,13 @@ int pin_range(int ctx, unsigned source, const void *address, size_t length, unsi
 
 int map_buffer(int ctx, int dev, int buf, size_t length)
 {
-	struct peerdma_ioc_mapping cmd =
-		COMMAND(mapping, .device_id = dev, .buffer_id = buf, .length = length);
+	return map_range(ctx, dev, buf, 0, length);
+}
+
+int map_range(int ctx, int dev, int buf, size_t offset, size_t length)
+{
+	struct peerdma_ioc_mapping cmd = COMMAND(mapping, .device_id = dev, .buffer_id = buf,
+						 .offset = offset, .length = length);
 	int err = call(ctx, PEERDMA_IOC_MAPPING, &cmd);
 
 	return err ? err : (int)cmd.out_id;
@@ -105,14 +110,40 @@ struct peerdma_control *control_new(void *at, unsigned slots)
 	return (struct peerdma_control *)control;
 }
 
-int create_stream(int ctx, int map, void *control, size_t frame, unsigned slots, unsigned channel)
+int create_list(int ctx, const int *maps, unsigned count, void *control, size_t frame,
+		unsigned slots, unsigned channel, int *fd)
 {
 	struct peerdma_ioc_stream cmd =
-		COMMAND(stream, .id = map, .channel = channel, .frame_size = frame, .stride = frame,
-			.control = (uintptr_t)control, .slots = slots);
+		COMMAND(stream, .mappings = (uintptr_t)maps, .count = count, .channel = channel,
+			.frame_size = frame, .stride = frame, .control = (uintptr_t)control,
+			.slots = slots);
 	int err = call(ctx, PEERDMA_IOC_STREAM, &cmd);
 
-	return err ? err : cmd.out_fd;
+	if (err)
+		return err;
+	if (fd)
+		*fd = cmd.out_fd;
+	else
+		close(cmd.out_fd);
+	return (int)cmd.out_id;
+}
+
+int create_stream(int ctx, int map, void *control, size_t frame, unsigned slots, unsigned channel)
+{
+	return create_list(ctx, &map, 1, control, frame, slots, channel, NULL);
+}
+
+int create_transfer_queue(int ctx, int dev, unsigned flags, unsigned channel, unsigned depth)
+{
+	struct peerdma_ioc_transfer_queue cmd =
+		COMMAND(transfer_queue, .device_id = dev, .flags = flags, .channel = channel,
+			.depth = depth);
+	int err = call(ctx, PEERDMA_IOC_TRANSFER_QUEUE, &cmd);
+
+	if (err)
+		return err;
+	close(cmd.out_fd);
+	return (int)cmd.out_id;
 }
 
 static void *run_job(void *arg)

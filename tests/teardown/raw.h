@@ -30,6 +30,7 @@ int open_context(void);
 int open_device(int ctx, const char *node);
 int pin_range(int ctx, unsigned source, const void *address, size_t length, unsigned flags);
 int map_buffer(int ctx, int dev, int buf, size_t length);
+int map_range(int ctx, int dev, int buf, size_t offset, size_t length);
 int destroy(int ctx, int id);
 /* The error that using the object would give. */
 int state_of(int ctx, int id);
@@ -41,6 +42,11 @@ char *map_view(int ctx, int id, void *at, bool quiet);
 /* A control block in which all of @slots, a power of two, are queued; at @at if not NULL. */
 struct peerdma_control *control_new(void *at, unsigned slots);
 int create_stream(int ctx, int map, void *control, size_t frame, unsigned slots, unsigned channel);
+/* Over one mapping, or one for each slot. Its descriptor goes to *@fd, or is closed if that is
+ * NULL. */
+int create_list(int ctx, const int *maps, unsigned count, void *control, size_t frame,
+		unsigned slots, unsigned channel, int *fd);
+int create_transfer_queue(int ctx, int dev, unsigned flags, unsigned channel, unsigned depth);
 
 /* A call in a thread of its own. */
 struct job {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The teardown of one watched GPU buffer with one mapping and one view, as kernel/core/quiesce.c,
- * fence.c and kernel/sources/nvidia.c do it. These run at once: cudaFree, a release, the worker,
+ * The teardown of one watched GPU buffer with one mapping and one view, as core/teardown.c,
+ * device/fence.c and sources/nvidia.c do it. These run at once: cudaFree, a release, the worker,
  * the quarantine's poll, a driver that arms the engine, a reset, a page fault and another pin. The
  * engine may stop at any time or never, and a deadline may pass at any time.
  *
@@ -41,7 +41,7 @@ inline fence()
 #endif
 }
 
-/* step() in quiesce.c. The polls before the last change nothing but told_to_stop. */
+/* step() in teardown.c. The polls before the last change nothing but told_to_stop. */
 inline step(can_keep)
 {
 	if
@@ -121,7 +121,7 @@ inline detach(owner)
 	};
 	if
 	:: was == IDLE ->
-		/* A stream's control block is uncharged under the mmap lock. */
+		/* A source's detach and unpin may take the mmap lock. */
 #ifdef MMAP_LOCK_INSIDE
 		lock(device_lock); lock(mmap_lock); unlock(mmap_lock); unlock(device_lock);
 #else

@@ -54,58 +54,40 @@ struct pci_error_handlers;
 struct peerdma_device;
 struct peerdma_mapping;
 struct peerdma_pin;
-struct peerdma_stream;
+struct peerdma_queue;
 
 /**
- * struct peerdma_stream_params - the shape of a stream
- * @frame_size: in bytes
- * @stride: from one slot to the next; a multiple of the device's alignment
- * @slots: how many
+ * struct peerdma_queue_params - what a queue of requests is for
+ * @frame_size: in bytes: the length of each request for capture, and the most for playback
  * @channel: as the user asked; the driver checks it
- * @flags: PEERDMA_STREAM_*
+ * @flags: PEERDMA_STREAM_*; on a memory-mapped card, only PEERDMA_STREAM_PLAYBACK for the direction
  * @stop_timeout_ms: how long the core waits for an engine that makes no progress
- * @takes_heads: peerdma_stream_complete_head() works with this memory
+ * @takes_heads: peerdma_queue_complete_head() works with this queue's memory
+ * @one_shot: the queue only ever has one request, so the engine may stop by itself after that
  */
-struct peerdma_stream_params {
+struct peerdma_queue_params {
 	u64 frame_size;
-	u64 stride;
-	u32 slots;
 	u32 channel;
 	u32 flags;
 	u32 stop_timeout_ms;
 	bool takes_heads;
+	bool one_shot;
 };
 
 /**
- * struct peerdma_slot - memory for one frame
- * @offset: in the stream's mapping
+ * struct peerdma_job - a request as the driver sees it; the core has checked all of it
+ * @map: may differ for each job, and stays until the job is completed or the engine has stopped
+ * @offset: in @map
  * @length: to fill, or to send
- * @done: how much of that was moved before a rewind, as told to peerdma_stream_progress()
+ * @device_address: in a memory-mapped card
+ * @done: how much of @length was moved before a rewind, as told to peerdma_queue_progress()
  */
-struct peerdma_slot {
-	u64 offset;
-	u64 length;
-	u64 done;
-};
-
-/**
- * struct peerdma_transfer - one copy between a mapping and a card's memory
- * @offset: in the mapping; the core has checked the range and the direction
- * @length: in bytes
- * @device_address: in the card
- * @timeout: in jiffies
- * @channel: as the user asked; the driver checks it
- * @to_device: the card reads the mapping
- * @moved: may receive the bytes copied before a failure, so that a restarted call goes on there
- */
-struct peerdma_transfer {
+struct peerdma_job {
+	struct peerdma_mapping *map;
 	u64 offset;
 	u64 length;
 	u64 device_address;
-	long timeout;
-	u32 channel;
-	bool to_device;
-	u64 *moved;
+	u64 done;
 };
 
 /**
@@ -127,11 +109,11 @@ struct peerdma_user_config {
 };
 
 /**
- * enum peerdma_stop_answer - what the stop hook may say of a healthy engine that is not yet idle
+ * enum peerdma_stop_answer - what a stop hook may say of a healthy engine that is not yet idle
  * @PEERDMA_STOP_DRAINING: It is finishing its last piece of work, and data is moving. The core
  *	waits past the stop timeout, for up to PEERDMA_MAX_STOP_TIMEOUT_MS.
  * @PEERDMA_STOP_WAITING: It has obeyed, but holds a piece of work until its source or sink moves
- *	data. Stopping a stream then succeeds, and @stream_start must go on from that state. Memory
+ *	data. Stopping a queue then succeeds, and @queue_start must go on from that state. Memory
  *	that can be kept is quarantined, and the device is not fenced for it.
  */
 enum peerdma_stop_answer {
@@ -140,13 +122,14 @@ enum peerdma_stop_answer {
 };
 
 /**
- * struct peerdma_device_ops - a driver's hooks; only @stop is required
+ * struct peerdma_device_ops - a driver's hooks; it needs @stop, or all five for queues, or both
  * @stop: Tell the engine that uses the mapping to stop, and wake whoever waits for it. Return 0 if
  *	the device no longer reaches the mapping (or never did), -EBUSY or an enum
  *	peerdma_stop_answer to be asked again, or another error to have the device fenced at once.
- *	Do not wait: the core polls, and keeps the time. Complete a stream's finished slots here.
+ *	Do not wait: the core polls, and keeps the time.
  *	It is also called for every mapping when the device is fenced; peerdma_mapping_reason() tells
- *	the cases apart. Calls for one device never overlap. May sleep, under rule 2.
+ *	the cases apart. It is not called for a front end's mappings.
+ *	Calls for one device never overlap. May sleep, under rule 2.
  * @fence: Cut off all of the device's DMA, for a device on which clearing Bus Master Enable is not
  *	the way. Same context as @stop.
  * @fenced: The device has been cut off, so the driver's own DMA and its MSI have ceased too. Unless
@@ -162,13 +145,16 @@ enum peerdma_stop_answer {
  * @irq_enable: Start calling peerdma_signal_irq() for an interrupt.
  * @irq_disable: Cease to, and wait for the handler.
  * @irq_unmask: Let a level-triggered interrupt fire again.
- * @stream_create: Claim a channel for a stream. Same context as @stop.
- * @stream_start: Start the idle engine; @stop, with the stream's mapping, stops it. Same context.
- *	After -EIO the device is reset, and the hook is tried once more.
- * @stream_kick: Slots have been queued since peerdma_stream_take() last failed. Atomic context.
- * @stream_destroy: Forget the stream. The engine is idle or fenced, or @stop has last answered with
- *	an enum peerdma_stop_answer and will be asked again. Same context as @stop.
- * @transfer: Carry out a transfer and wait for it. On a signal, stop it and return -EINTR.
+ * @queue_open: Accept a queue, and call peerdma_queue_set_limits(). A device that streams claims the
+ *	channel here. On a memory-mapped card a channel can have many queues, and the core runs one
+ *	at a time. Same context as @stop.
+ * @queue_start: Start the engine on the queue's requests. Same context as @stop. After -EIO the
+ *	device is reset, and for a stream the hook is tried once more.
+ * @queue_kick: Requests have come since peerdma_queue_take() last failed. Atomic context.
+ * @queue_stop: As @stop, for the engine that runs the queue: return 0 once it reaches the memory of
+ *	none of the queue's jobs. Complete the finished jobs here. If it has not answered 0, it is
+ *	asked again, even after @queue_close.
+ * @queue_close: Make no more calls with the queue, and free its channel. Same context as @stop.
  */
 struct peerdma_device_ops {
 	int (*stop)(void *priv, struct peerdma_mapping *map);
@@ -183,11 +169,11 @@ struct peerdma_device_ops {
 	void (*irq_disable)(void *priv, unsigned int index);
 	void (*irq_unmask)(void *priv, unsigned int index);
 
-	int (*stream_create)(void *priv, struct peerdma_stream *stream);
-	int (*stream_start)(void *priv, struct peerdma_stream *stream);
-	void (*stream_kick)(void *priv, struct peerdma_stream *stream);
-	void (*stream_destroy)(void *priv, struct peerdma_stream *stream);
-	int (*transfer)(void *priv, struct peerdma_mapping *map, const struct peerdma_transfer *t);
+	int (*queue_open)(void *priv, struct peerdma_queue *queue);
+	int (*queue_start)(void *priv, struct peerdma_queue *queue);
+	void (*queue_kick)(void *priv, struct peerdma_queue *queue);
+	int (*queue_stop)(void *priv, struct peerdma_queue *queue);
+	void (*queue_close)(void *priv, struct peerdma_queue *queue);
 };
 
 /**
@@ -196,24 +182,29 @@ struct peerdma_device_ops {
  * @name: the stem of its name, to which the core adds a number: "xdma" gives xdma0
  * @node: make /dev/peerdma-NAME, through which programs use the device with libpeerdma
  * @user_driven: its one opener programs the DMA, and is not trusted to stop it
+ * @memory_mapped: its queues copy to and from its own memory, and do not stream
  * @bars: a mask of the BARs that an opener may map
  * @irqs: how many interrupts openers may bind
- * @capture_channels: for information
- * @playback_channels: likewise
+ * @capture_channels: that write to the host
+ * @playback_channels: that read from it
  * @alignment: that the engine needs of bus addresses; a power of two
  * @stop_timeout_ms: how long the engine may take to go idle; 100 by default
+ * @store_at: receives the device before any hook can run, which may be before the registration
+ *	returns. A driver with a node or queues needs it, if its hooks or interrupts use the device
  */
 struct peerdma_device_desc {
 	const struct peerdma_device_ops *ops;
 	const char *name;
 	bool node;
 	bool user_driven;
+	bool memory_mapped;
 	unsigned int bars;
 	unsigned int irqs;
 	unsigned int capture_channels;
 	unsigned int playback_channels;
 	unsigned int alignment;
 	unsigned int stop_timeout_ms;
+	struct peerdma_device **store_at;
 };
 
 /**
@@ -377,7 +368,7 @@ void *peerdma_mapping_priv(const struct peerdma_mapping *map);
  * @map: the mapping
  *
  * Return: PEERDMA_REASON_DEVICE_ERROR or PEERDMA_REASON_NOT_IDLE for a fence, which the mapping
- * survives. PEERDMA_REASON_NONE if it works, as when a program stops its stream. Any other reason
+ * survives. PEERDMA_REASON_NONE if it works. Any other reason
  * has ended it for good.
  */
 enum peerdma_reason peerdma_mapping_reason(const struct peerdma_mapping *map);
@@ -412,7 +403,7 @@ const struct peerdma_extent *peerdma_mapping_extents(const struct peerdma_mappin
 dma_addr_t peerdma_mapping_address(const struct peerdma_mapping *map, u64 offset, u64 *contiguous);
 
 /**
- * peerdma_begin() - get leave to hand a mapping's addresses to the engine; any context
+ * peerdma_begin() - ask to give a mapping's addresses to the engine; any context
  * @map: the mapping
  *
  * The stop hook is not called for the mapping until peerdma_end(), so it cannot miss a transfer
@@ -499,127 +490,124 @@ struct page **peerdma_pinned_pages(const struct peerdma_pin *pin, unsigned long 
 void peerdma_unpin_pages(struct peerdma_pin *pin);
 
 /*
- * The device side of a stream. These work in any context, from stream_create until stream_destroy.
- * Call take and arm the engine under a lock that the stop hook takes: take fails once the stream is
- * stopping, so no peerdma_begin() is needed. The core does the cache maintenance in a worker, so
- * for a non-coherent device a slot is offered, and a frame reaches the program, a little later.
+ * The driver's side of a queue. These work in any context, from queue_open until queue_close.
+ * Take a job and arm the engine under a lock that queue_stop takes. Taking fails once the queue is
+ * stopping, so no peerdma_begin() is needed. The core does the cache maintenance.
  */
 
 /**
- * peerdma_stream_params() - a stream's shape
- * @stream: the stream
+ * peerdma_queue_params() - what a queue is for
+ * @queue: the queue
  *
  * Return: its parameters, which never change.
  */
-const struct peerdma_stream_params *peerdma_stream_params(const struct peerdma_stream *stream);
+const struct peerdma_queue_params *peerdma_queue_params(const struct peerdma_queue *queue);
 
 /**
- * peerdma_stream_mapping() - the mapping that holds a stream's slots
- * @stream: the stream
- *
- * Return: the mapping, which belongs to the core.
+ * peerdma_queue_set_limits() - have the core refuse the requests that the engine cannot carry out
+ * @queue: a queue, in the queue_open hook
+ * @alignment: a power of two that divides each job's offset and card address, and the offset of
+ *	each bus segment in its mapping. A capture's job has room up to the next multiple of it
+ * @granule: a power of two that divides each job's length
  */
-struct peerdma_mapping *peerdma_stream_mapping(const struct peerdma_stream *stream);
+void peerdma_queue_set_limits(struct peerdma_queue *queue, u32 alignment, u32 granule);
 
 /**
- * peerdma_stream_set_granule() - have playback lengths that the engine cannot send refused
- * @stream: a stream, in the stream_create hook
- * @granule: each length must be a multiple of this power of two
- */
-void peerdma_stream_set_granule(struct peerdma_stream *stream, u32 granule);
-
-/**
- * peerdma_stream_wants_data() - whether a stream is running and short of its limit of frames
- * @stream: the stream
+ * peerdma_queue_wants_data() - whether a queue is running and short of its limit of frames
+ * @queue: the queue
  *
- * Return: false if a failure of peerdma_stream_take() is no reason to drop data.
+ * Return: false if a failure of peerdma_queue_take() is no reason to drop data.
  */
-bool peerdma_stream_wants_data(struct peerdma_stream *stream);
+bool peerdma_queue_wants_data(struct peerdma_queue *queue);
 
 /**
- * peerdma_stream_take() - get the next queued slot
- * @stream: the stream
- * @slot: receives it
+ * peerdma_queue_take() - get the next job
+ * @queue: the queue
+ * @job: receives it
  *
- * Return: false if there is none. The stream_kick hook runs when that changes for an engine that
+ * Return: false if there is none. The queue_kick hook runs when that changes for an engine that
  * has no work left, or is about to have none.
  */
-bool peerdma_stream_take(struct peerdma_stream *stream, struct peerdma_slot *slot);
-
-/**
- * peerdma_stream_complete() - give the oldest taken slot to the program
- * @stream: the stream
- * @length: bytes moved
- * @flags: PEERDMA_FRAME_*
- */
-void peerdma_stream_complete(struct peerdma_stream *stream, u64 length, unsigned int flags);
+bool peerdma_queue_take(struct peerdma_queue *queue, struct peerdma_job *job);
 
 #define PEERDMA_MAX_HEAD 64
 
 /**
- * peerdma_stream_complete_head() - complete a slot whose first bytes landed in the driver's memory
- * @stream: a stream whose parameters have @takes_heads, which takes PEERDMA_STREAM_DROP
+ * peerdma_queue_complete_head() - complete a job whose first bytes landed in the driver's memory
+ * @queue: a queue whose parameters have @takes_heads, which only those that drop frames can have
  * @length: bytes moved, those of @head included
  * @flags: PEERDMA_FRAME_*
- * @head: PEERDMA_MAX_HEAD bytes, which the CPU copies to the start of the slot; or NULL
+ * @head: PEERDMA_MAX_HEAD bytes, which the CPU copies to the start of the job's memory; or NULL
  *
- * This is for an engine that was armed to drop a frame, and cannot be disarmed when a slot comes.
+ * This is for an engine that was armed to drop a frame, and cannot be disarmed when a job comes.
  */
-void peerdma_stream_complete_head(struct peerdma_stream *stream, u64 length, unsigned int flags,
-				  const void *head);
+void peerdma_queue_complete_head(struct peerdma_queue *queue, u64 length, unsigned int flags,
+				 const void *head);
 
 /**
- * peerdma_stream_progress() - say how far a stopping engine has come with the oldest taken slot
- * @stream: the stream
+ * peerdma_queue_complete() - complete the oldest taken job, whose memory the engine has done with
+ * @queue: the queue
+ * @length: bytes moved
+ * @flags: PEERDMA_FRAME_*
+ */
+static inline void peerdma_queue_complete(struct peerdma_queue *queue, u64 length,
+					  unsigned int flags)
+{
+	peerdma_queue_complete_head(queue, length, flags, NULL);
+}
+
+/**
+ * peerdma_queue_progress() - say how far a stopping engine has come with the oldest taken job
+ * @queue: the queue
  * @done: bytes that need not be moved again
  * @underway: further bytes that the engine has moved for a piece that it has not finished
  */
-void peerdma_stream_progress(struct peerdma_stream *stream, u64 done, u64 underway);
+void peerdma_queue_progress(struct peerdma_queue *queue, u64 done, u64 underway);
 
 /**
- * peerdma_stream_set_pending() - from the stop hook, tell what a waiting engine has yet to send
- * @stream: a playback stream
+ * peerdma_queue_set_pending() - from queue_stop, tell what a waiting engine has yet to send
+ * @queue: a playback queue
  * @bytes: that go out when the sink takes them, whatever the program does
  */
-void peerdma_stream_set_pending(struct peerdma_stream *stream, u64 bytes);
+void peerdma_queue_set_pending(struct peerdma_queue *queue, u64 bytes);
 
 /**
- * peerdma_stream_active() - tell that data is moving, so that a slow source is not taken for silent
- * @stream: the stream
+ * peerdma_queue_active() - tell that data is moving, so that a slow source is not taken for silent
+ * @queue: the queue
  *
  * A few calls a second are enough.
  */
-void peerdma_stream_active(struct peerdma_stream *stream);
+void peerdma_queue_active(struct peerdma_queue *queue);
 
 /**
- * peerdma_stream_starved() - count that the engine had no work, and flag the next frame to complete
- * @stream: the stream
+ * peerdma_queue_starved() - count that the engine had no work, and flag the next frame to complete
+ * @queue: the queue
  *
- * The core sees it by itself when a slot completes with no other taken or queued.
+ * The core sees it by itself when a job completes with no other taken or queued.
  */
-void peerdma_stream_starved(struct peerdma_stream *stream);
+void peerdma_queue_starved(struct peerdma_queue *queue);
 
 /**
- * peerdma_stream_lose() - count data that reached no slot, against the next frame to complete
- * @stream: the stream
+ * peerdma_queue_lose() - count data that reached no job, against the next frame to complete
+ * @queue: the queue
  * @frames: how many
  * @bytes: their size
  */
-void peerdma_stream_lose(struct peerdma_stream *stream, u32 frames, u64 bytes);
+void peerdma_queue_lose(struct peerdma_queue *queue, u32 frames, u64 bytes);
 
 /**
- * peerdma_stream_rewind() - put back the slots that an idle engine took and did not complete
- * @stream: the stream
+ * peerdma_queue_rewind() - put back the jobs that an idle engine took and did not complete
+ * @queue: the queue
  */
-void peerdma_stream_rewind(struct peerdma_stream *stream);
+void peerdma_queue_rewind(struct peerdma_queue *queue);
 
 /**
- * peerdma_stream_fail() - end a stream whose engine reported an error
- * @stream: the stream
- * @error: the negative errno that the program gets
+ * peerdma_queue_fail() - end a queue whose engine reported an error
+ * @queue: the queue
+ * @error: the negative errno that the client gets
  *
- * Playback slots that were taken may have gone out, so they count as lost and are not sent again.
+ * Playback jobs that were taken may have gone out, so they count as lost and are not sent again.
  */
-void peerdma_stream_fail(struct peerdma_stream *stream, int error);
+void peerdma_queue_fail(struct peerdma_queue *queue, int error);
 
 #endif

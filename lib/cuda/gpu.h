@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef PEERDMA_GPU_H
+#define PEERDMA_GPU_H
+
+#include "../buffer.h"
+#include "../device.h"
+#include "abi.h"
+
+#define PD_CUDA_MEMBER(name, suffix, parameters) unsigned(*name) parameters;
+
+struct pd_cuda {
+	PD_CUDA_FUNCTIONS(PD_CUDA_MEMBER)
+	PD_CUDA_OPTIONAL_FUNCTIONS(PD_CUDA_MEMBER)
+	bool old_memory_operations; /* the first version, which the driver may have turned off */
+};
+
+/* Valid once pd_cuda_load() has succeeded, as it has wherever there is a pd_gpu. */
+extern struct pd_cuda pd_cu;
+
+#define PD_PROBLEM_SIZE 200
+#define PD_GPU_PAGE ((size_t)64 << 10)
+
+struct pd_gpu {
+	int ordinal;
+	int device;
+	bool integrated, rdma, dmabuf, host_dmabuf;
+	bool memory_operations; /* a CUDA stream can wait for a word, and store one */
+	uint64_t bar1_size;
+	size_t memory_size;
+	char name[96];
+	char uuid[48];
+	char address[16];
+	char driver_problem[PD_PROBLEM_SIZE]; /* why the nvidia source must not be used, or empty */
+};
+
+/* What CUDA knows of an address; all zero if nothing. */
+struct pd_pointer {
+	pd_cu_context context;
+	unsigned type;
+	unsigned managed;
+	unsigned rdma_capable;
+	int ordinal;
+	unsigned long long allocation;
+	pd_cu_pointer start;
+	size_t size;
+};
+
+/* driver.c */
+int pd_cuda_load(void);
+int pd_fail_cuda(unsigned result, const char *doing);
+struct pd_pointer pd_cuda_pointer(const void *ptr);
+int pd_gpu_enter(const struct pd_gpu *gpu, pd_cu_context context);
+void pd_gpu_leave(void);
+int pd_gpu_copy(struct pd_buffer *buf, size_t offset, void *host, size_t size, bool to_gpu);
+
+/* free.c */
+enum pd_gpu_memory {
+	PD_GPU_DEVICE,
+	PD_GPU_HOST,
+	PD_GPU_REGISTERED, /* our own mapping, which is unmapped too */
+};
+
+void pd_gpu_free(enum pd_gpu_memory kind, void *pointer, size_t size,
+		 unsigned long long allocation);
+void pd_gpu_free_leftovers(void);
+bool pd_gpu_has_leftovers(void);
+
+/* gpu.c */
+int pd_gpu_get(struct pd_context *ctx, int ordinal, struct pd_gpu **out);
+int pd_gpu_choose(struct pd_device *dev, const char *name, struct pd_gpu **out);
+int pd_gpu_attribute(const struct pd_gpu *gpu, unsigned which);
+int pd_gpu_check_rdma(const struct pd_gpu *gpu);
+
+/* ../buffer-register.c */
+int pd_buffer_pin_gpu(struct pd_buffer *buf, const struct pd_pointer *p);
+int pd_buffer_pin_pages(struct pd_buffer *buf, pd_cu_context context);
+void pd_buffer_find_gpu_pointer(struct pd_buffer *buf, pd_cu_context context);
+
+#endif

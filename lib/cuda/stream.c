@@ -1,0 +1,487 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A stream's program side on the GPU.
+ *
+ * Slots complete in the order in which they were queued, so the CPU knows which slot each frame
+ * will use and does the bookkeeping at once. The GPU only waits for the gate, and stores the entry
+ * of the queued ring. done_tail thus runs ahead of done_head.
+ *
+ * Without stream memory operations the CPU waits for each frame, and a host function does the
+ * store.
+ */
+#include <stdlib.h>
+
+#include "../stream/stream.h"
+#include "gpu.h"
+
+#include <peerdma_cuda.h>
+
+/* A launch that finds CUDA's queue full blocks with no timeout, so stay well short of that. */
+#define MAX_AHEAD 64U
+
+/* How work on the GPU comes to see all that the device wrote before the gate. */
+enum visibility {
+	ORDERED,
+	FLUSH_IN_STREAM,
+	FLUSH_BY_HOST,
+	LAUNCH_AFTERWARDS,
+};
+
+/*
+ * Choose the buffer that stands for all: the first in GPU memory, since host memory needs no care
+ * about visibility, and belongs to no one context.
+ */
+static int choose_buffer(struct pd_stream *stream)
+{
+	const struct pd_buffer *chosen = stream->maps[0]->buf;
+
+	for (uint32_t i = 0; i < stream->map_count; i++) {
+		const struct pd_buffer *buf = stream->maps[i]->buf;
+
+		if (!buf->gpu_pointer)
+			return pd_fail(
+				-EOPNOTSUPP,
+				"no GPU sees %s; name a GPU to peerdma_buffer_alloc(), or register memory from CUDA",
+				stream->map_count == 1 ? "this stream's buffer" :
+							 "one of this stream's buffers");
+		if (buf->gpu != chosen->gpu)
+			return pd_fail(
+				-EOPNOTSUPP,
+				"this stream's buffers belong to several GPUs; use peerdma_stream_acquire()");
+		if (chosen->host_pointer && !buf->host_pointer)
+			chosen = buf;
+	}
+	stream->cuda.buf = chosen;
+	stream->cuda.context = pd_cuda_pointer(chosen->gpu_pointer).context;
+	return 0;
+}
+
+static enum visibility find_visibility(const struct pd_stream *stream)
+{
+	const struct pd_buffer *buf = stream->cuda.buf;
+
+	/* Memory that is not pinned is written by CUDA itself. */
+	if (buf->host_pointer || !buf->pin.id || pd_stream_is_playback(stream) ||
+	    pd_gpu_attribute(buf->gpu, PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+		    PD_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)
+		return ORDERED;
+	if (buf->gpu->memory_operations &&
+	    pd_gpu_attribute(buf->gpu, PD_CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES))
+		return FLUSH_IN_STREAM;
+	if (pd_cu.FlushGPUDirectRDMAWrites &&
+	    pd_gpu_attribute(buf->gpu,
+			     PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+		    PD_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST)
+		return FLUSH_BY_HOST;
+	return LAUNCH_AFTERWARDS;
+}
+
+/* Where the GPU finds a part of the control block. */
+static pd_cu_pointer on_gpu(const struct pd_stream *stream, const void *part)
+{
+	return stream->cuda.control + ((uintptr_t)part - (uintptr_t)stream->control);
+}
+
+/* Show the control block to the GPU. */
+static int attach(struct pd_stream *stream)
+{
+	const unsigned flags = PD_CU_MEMHOSTREGISTER_PORTABLE | PD_CU_MEMHOSTREGISTER_DEVICEMAP;
+	unsigned result = pd_cu.MemHostRegister(stream->control, stream->control_size, flags);
+	pd_cu_pointer control;
+
+	if (!result) {
+		pd_gpu_watch(stream);
+		result = pd_cu.MemHostGetDevicePointer(&control, stream->control, 0);
+	}
+	if (result)
+		return pd_fail_cuda(result, "show the stream's control block to the GPU");
+
+	stream->cuda.visibility = find_visibility(stream);
+	stream->cuda.control = control;
+	pd_ring_wake(&stream->device);
+	return 0;
+}
+
+static void leave(struct pd_stream *stream)
+{
+	pthread_mutex_unlock(&stream->cuda.lock);
+	pd_gpu_leave();
+}
+
+/* Take the lock and make the buffer's context current, until leave(). */
+static int enter(struct pd_stream *stream)
+{
+	int err;
+
+	if (pd_context_is_inherited(stream->ctx))
+		return pd_context_check(stream->ctx);
+
+	pthread_mutex_lock(&stream->cuda.lock);
+	err = stream->cuda.control ? 0 : choose_buffer(stream);
+	if (!err)
+		err = pd_gpu_enter(stream->cuda.buf->gpu, stream->cuda.context);
+	if (err) {
+		pthread_mutex_unlock(&stream->cuda.lock);
+		return err;
+	}
+	err = stream->cuda.control ? 0 : attach(stream);
+	if (err)
+		leave(stream);
+	return err;
+}
+
+static int check_cuda_stream(pd_cu_stream cuda_stream)
+{
+	unsigned capture = 0, result = pd_cu.StreamIsCapturing(cuda_stream, &capture);
+
+	if (result)
+		return pd_fail_cuda(result, "use the CUDA stream");
+	if (capture)
+		return pd_fail(-EINVAL, "a graph would wait for the same frame at each launch; "
+					"acquire and queue outside the capture");
+	return 0;
+}
+
+static unsigned wait_for_gate(struct pd_stream *stream, pd_cu_stream cuda_stream, uint32_t number,
+			      unsigned flags)
+{
+	return pd_cu.StreamWaitValue32(cuda_stream, on_gpu(stream, &stream->control->gate), number,
+				       PD_CU_STREAM_WAIT_VALUE_GEQ | flags);
+}
+
+/* Whether GPU work may be left waiting for this frame, which has not come yet. */
+static bool may_wait_for(const struct pd_stream *stream, uint32_t number)
+{
+	if (number - PD_LOAD(stream->control->done_head) > MIN(stream->config.slots, MAX_AHEAD))
+		return false;
+	return !stream->ops->gpu_may_wait || stream->ops->gpu_may_wait(stream, number);
+}
+
+/* Under the lock. Returns -EAGAIN with no message. */
+static int try_acquire(struct pd_stream *stream, pd_cu_stream cuda_stream,
+		       struct peerdma_frame **out, uint32_t *number)
+{
+	bool flush = stream->cuda.visibility == FLUSH_IN_STREAM;
+	struct peerdma_frame *frame;
+	uint32_t tail, slot;
+
+	do {
+		int error = pd_ring_error(stream);
+		const struct pd_turn *turn;
+		unsigned result;
+		bool came;
+
+		tail = PD_LOAD(stream->control->done_tail);
+		*number = tail + 1;
+		came = pd_reached(PD_LOAD(stream->control->done_head), *number);
+		if (error == -ESTALE || (error && !came))
+			return pd_ring_fail_ended(stream, error);
+		turn = pd_ring_turn(stream, *number);
+		if (turn->number != *number || (!came && !may_wait_for(stream, *number)))
+			return -EAGAIN;
+		slot = turn->slot;
+
+		/* If a thread on the CPU gets this frame first, the wait does no harm. */
+		result = wait_for_gate(stream, cuda_stream, *number,
+				       flush ? PD_CU_STREAM_WAIT_VALUE_FLUSH : 0);
+		if (result)
+			return pd_fail_cuda(result, "make the CUDA stream wait");
+	} while (!__atomic_compare_exchange_n(&stream->control->done_tail, &tail, *number, false,
+					      __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
+
+	frame = &stream->program.frames[slot];
+	frame->length = stream->config.frame_size;
+	frame->sequence = frame->position = frame->timestamp_ns = 0;
+	frame->lost = frame->flags = 0;
+	stream->held[slot] = true;
+	*out = frame;
+	return 0;
+}
+
+/* The GPU has work in hand whenever this has to wait, so there is no hurry and no wake-up. */
+static int acquire_ahead(struct pd_stream *stream, pd_cu_stream cuda_stream, int timeout_ms,
+			 struct peerdma_frame **out, uint32_t *number)
+{
+	struct pd_wait wait = pd_wait_begin(timeout_ms);
+
+	for (uint64_t nap = PD_SHORTEST_NAP_NS;; nap = MIN(2 * nap, PD_LONGEST_NAP_NS)) {
+		int err = enter(stream);
+
+		if (err)
+			return err;
+		err = try_acquire(stream, cuda_stream, out, number);
+		leave(stream);
+		if (err != -EAGAIN)
+			return err;
+		err = pd_ring_nap(&wait, NULL, nap);
+		if (err)
+			return err;
+	}
+}
+
+/* The sequence that every GPU allows: the CPU learns of the frame, and only then submits work. */
+static int acquire_on_cpu(struct pd_stream *stream, int timeout_ms, struct peerdma_frame **out,
+			  uint32_t *number)
+{
+	int err = peerdma_stream_acquire(stream->handle.value, timeout_ms, out);
+	unsigned result;
+
+	if (err)
+		return err;
+	*number = stream->records[(*out)->slot].ticket;
+	if (stream->cuda.visibility != FLUSH_BY_HOST)
+		return 0;
+
+	err = enter(stream);
+	if (!err) {
+		result = pd_cu.FlushGPUDirectRDMAWrites(
+			PD_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+			PD_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+		leave(stream);
+		err = result ? pd_fail_cuda(result, "flush the device's writes") : 0;
+	}
+	if (err)
+		peerdma_stream_queue(stream->handle.value, *out);
+	return err;
+}
+
+static bool can_wait_in_stream(const struct pd_stream *stream)
+{
+	return stream->cuda.buf->gpu->memory_operations &&
+	       (stream->cuda.visibility == ORDERED || stream->cuda.visibility == FLUSH_IN_STREAM);
+}
+
+int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda_stream,
+			 int timeout_ms, struct peerdma_frame **out,
+			 struct peerdma_cuda_ticket *ticket)
+{
+	PD_USE(stream, stream, handle);
+	struct peerdma_cuda_ticket ours = { 0 };
+	int err = stream && out ? 0 : pd_fail_use(stream, handle);
+
+	/* Try the result struct first, so that a bad one costs no frame. */
+	if (!err && ticket)
+		err = pd_copy_out(ticket, &ours, sizeof(ours));
+	if (!err)
+		err = enter(stream);
+	if (err)
+		return err;
+	err = stream->cuda.resident ? pd_ring_fail_resident() : check_cuda_stream(cuda_stream);
+	leave(stream);
+	if (err)
+		return err;
+
+	if (can_wait_in_stream(stream))
+		err = acquire_ahead(stream, cuda_stream, timeout_ms, out, &ours.number);
+	else
+		err = acquire_on_cpu(stream, timeout_ms, out, &ours.number);
+	if (!err && ticket) {
+		ours.record = (void *)(uintptr_t)on_gpu(stream, &stream->records[(*out)->slot]);
+		pd_copy_out(ticket, &ours, sizeof(ours));
+	}
+	return err;
+}
+
+struct later_store {
+	uint32_t *word;
+	uint32_t value;
+};
+
+/* On a thread of CUDA's. The control block is unmapped only after all queued work. */
+static void store_now(void *arg)
+{
+	struct later_store *later = arg;
+
+	peerdma_barrier_to_device();
+	PD_STORE(*later->word, later->value);
+	free(later);
+}
+
+static unsigned store(struct pd_stream *stream, pd_cu_stream cuda_stream, void *word,
+		      uint32_t value)
+{
+	struct later_store *later;
+	unsigned result;
+
+	if (stream->cuda.buf->gpu->memory_operations)
+		return pd_cu.StreamWriteValue32(cuda_stream, on_gpu(stream, word), value, 0);
+
+	later = malloc(sizeof(*later));
+	if (!later)
+		return PD_CU_ERROR_OUT_OF_MEMORY;
+	*later = (struct later_store){ word, value };
+	result = pd_cu.LaunchHostFunc(cuda_stream, store_now, later);
+	if (result)
+		free(later);
+	return result;
+}
+
+/* Each store comes after a barrier, so the device finds all that the GPU wrote into the slot. */
+static unsigned hand_over(struct pd_stream *stream, pd_cu_stream cuda_stream, uint32_t position,
+			  uint32_t slot, uint64_t length)
+{
+	char *length_word = (char *)&stream->records[slot].length;
+	/*
+	 * The frame whose entry this one replaces. It can be later than the one in the slot, but it
+	 * has come unless a CUDA stream waits ahead of the device.
+	 */
+	uint32_t replaced = pd_ring_number(stream, position) - (stream->mask + 1);
+	unsigned result = 0;
+
+	if (!pd_reached(PD_LOAD(stream->control->done_head), replaced))
+		result = wait_for_gate(stream, cuda_stream, replaced, 0);
+	if (!result && pd_stream_is_playback(stream))
+		result = store(stream, cuda_stream, length_word, (uint32_t)length);
+	if (!result && pd_stream_is_playback(stream) && stream->config.frame_size >> 32)
+		result = store(stream, cuda_stream, length_word + 4, (uint32_t)(length >> 32));
+	if (!result)
+		result = store(stream, cuda_stream, &stream->queued[position & stream->mask],
+			       PEERDMA_QUEUED(position, slot));
+	return result;
+}
+
+int peerdma_cuda_queue(struct peerdma_stream *handle, struct CUstream_st *cuda_stream,
+		       struct peerdma_frame *frame)
+{
+	PD_USE(stream, stream, handle);
+	int err = stream && frame ? enter(stream) : pd_fail_use(stream, handle);
+	uint32_t position, slot;
+	unsigned result = 0;
+	uint64_t length;
+
+	if (err)
+		return err;
+	err = check_cuda_stream(cuda_stream);
+	if (!err)
+		err = pd_ring_reserve(stream, frame, true, &position, &slot);
+	if (!err) {
+		length = pd_ring_turn(stream, pd_ring_number(stream, position))->length;
+		result = hand_over(stream, cuda_stream, position, slot, length);
+		stream->cuda.has_hole |= result != 0;
+	}
+	leave(stream);
+
+	if (result) {
+		/* The device would wait at the missing entry for ever. */
+		peerdma_stream_stop(handle);
+		return pd_fail_cuda(result, "queue the slot, so the stream was stopped");
+	}
+	if (!err && pd_ring_error(stream) == -ESTALE)
+		return pd_ring_fail_ended(stream, -ESTALE);
+	return err;
+}
+
+/* Make @cuda_stream wait for all that the current context has been given so far. */
+static unsigned follow_context(pd_cu_stream cuda_stream)
+{
+	pd_cu_context context;
+	pd_cu_event event;
+	unsigned result;
+
+	if (!pd_cu.CtxRecordEvent)
+		return pd_cu.CtxSynchronize();
+
+	result = pd_cu.CtxGetCurrent(&context);
+	if (!result)
+		result = pd_cu.EventCreate(&event, PD_CU_EVENT_DISABLE_TIMING);
+	if (result)
+		return result;
+	result = pd_cu.CtxRecordEvent(context, event);
+	if (!result)
+		result = pd_cu.StreamWaitEvent(cuda_stream, event, 0);
+	pd_cu.EventDestroy(event);
+	return result;
+}
+
+int peerdma_cuda_queue_after_all(struct peerdma_stream *handle, struct peerdma_frame *frame)
+{
+	PD_USE(stream, stream, handle);
+	int err = stream && frame ? enter(stream) : pd_fail_use(stream, handle);
+	pd_cu_stream follower = NULL;
+	unsigned result;
+
+	if (err)
+		return err;
+	/* Others may go on while this thread waits. */
+	pthread_mutex_unlock(&stream->cuda.lock);
+
+	result = pd_cu.StreamCreate(&follower, PD_CU_STREAM_NON_BLOCKING);
+	if (!result)
+		result = follow_context(follower);
+	err = result ? pd_fail_cuda(result, "wait for the GPU's work") :
+		       peerdma_cuda_queue(handle, follower, frame);
+	if (follower)
+		pd_cu.StreamDestroy(follower);
+	pd_gpu_leave();
+	return err;
+}
+
+static int become_resident(struct pd_stream *stream, struct peerdma_cuda_ring *ring)
+{
+	const struct peerdma_cuda_ring ours = {
+		.flags = stream->config.flags,
+		.slots = stream->config.slots,
+		.mask = stream->mask,
+		.frame_size = stream->config.frame_size,
+		.stride = stream->config.stride,
+		.data = stream->program.frames[0].gpu_pointer,
+		.control = (void *)(uintptr_t)on_gpu(stream, stream->control),
+		.queued = (void *)(uintptr_t)on_gpu(stream, stream->queued),
+		.records = (void *)(uintptr_t)on_gpu(stream, stream->records),
+	};
+	int err;
+
+	/* Kernels find a slot at data + slot * stride. */
+	if (stream->map_count > 1)
+		return pd_fail(
+			-EOPNOTSUPP,
+			"a resident kernel needs a stream in one buffer; for a list, use peerdma_cuda_acquire()");
+	if (stream->cuda.visibility != ORDERED)
+		return pd_fail(-EOPNOTSUPP,
+			       "on this GPU (%s) a running kernel may see a device's writes late; "
+			       "use peerdma_cuda_acquire(), or host memory",
+			       stream->cuda.buf->gpu->name);
+	if (PD_LOAD(stream->control->done_tail))
+		return pd_fail(-EBUSY, "frames have been acquired from this stream; give a "
+				       "resident kernel a new one");
+
+	err = pd_copy_out(ring, &ours, sizeof(ours));
+	if (!err)
+		stream->cuda.resident = true;
+	return err;
+}
+
+int peerdma_cuda_get_ring(struct peerdma_stream *handle, struct peerdma_cuda_ring *ring)
+{
+	PD_USE(stream, stream, handle);
+	int err = stream && ring ? enter(stream) : pd_fail_use(stream, handle);
+
+	if (err)
+		return err;
+	err = become_resident(stream, ring);
+	leave(stream);
+	return err;
+}
+
+/* Before a restart. Work that waited in vain must have run before the gate closes again. */
+int pd_cuda_settle(struct pd_stream *stream)
+{
+	unsigned result = 0;
+	int err;
+
+	if (!stream->cuda.control)
+		return 0;
+	err = enter(stream);
+	if (err)
+		return err;
+
+	if (pd_ring_is_overdrawn(stream) || stream->cuda.has_hole) {
+		result = pd_cu.CtxSynchronize();
+		if (!result) {
+			pd_ring_rebuild(stream);
+			stream->cuda.has_hole = false;
+		}
+	}
+	leave(stream);
+	return result ? pd_fail_cuda(result, "finish the work that waited for frames") : 0;
+}

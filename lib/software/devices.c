@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: MIT
+/* The software devices. A new one needs a fill function, and an entry here. */
+#include "software.h"
+
+static int fill_pattern(struct pd_stream *stream, struct peerdma_frame *frame, void *data,
+			uint64_t sequence)
+{
+	(void)stream;
+	peerdma_pattern_fill(data, frame->length, sequence);
+	return 0;
+}
+
+static const struct pd_software soft = {
+	.info = {
+		.size = sizeof(struct peerdma_device_info),
+		.capabilities = PEERDMA_CAN_STREAM | PEERDMA_CAN_SKIP_SYNC,
+		.capture_channels = 1,
+		.dma_bits = 64,
+		.alignment = 1,
+		.name = "soft",
+		.driver = "software source",
+	},
+	.fill = fill_pattern,
+};
+
+static const struct pd_software *const devices[] = { &soft };
+
+static int open_software(struct pd_device *dev)
+{
+	dev->info = dev->software->info;
+	return 0;
+}
+
+/* There is no bus, so the addresses are the program's own. */
+static int map_software(struct pd_mapping *map, size_t retained)
+{
+	const char *first = map->buf->host_pointer ?: map->buf->gpu_pointer;
+	int err = pd_mapping_alloc_segments(map, 1);
+
+	(void)retained;
+	if (!err)
+		map->extents[0] =
+			(struct peerdma_extent){ (uintptr_t)first + map->offset, map->length, 0 };
+	return err;
+}
+
+static const struct pd_device_ops software_ops = {
+	.open = open_software,
+	.map = map_software,
+	.streams = &pd_pump_ops,
+};
+
+/* Returns whether @name is a software device's, and if so makes @dev one. */
+bool pd_software_find(struct pd_device *dev, const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(devices); i++) {
+		if (!strcmp(name, devices[i]->info.name)) {
+			dev->software = devices[i];
+			dev->ops = &software_ops;
+			return true;
+		}
+	}
+	return false;
+}
+
+int pd_software_list(int (*visit)(const struct peerdma_device_info *info, void *arg), void *arg)
+{
+	int err = 0;
+
+	for (size_t i = 0; !err && i < ARRAY_SIZE(devices); i++)
+		err = visit(&devices[i]->info, arg);
+	return err;
+}

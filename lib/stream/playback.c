@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: MIT
+/* The two ways to end a playback: wait for the rest, or take it back. */
+#include "stream.h"
+
+static int check_playback(const struct pd_stream *stream)
+{
+	if (pd_context_is_inherited(stream->ctx))
+		return pd_context_check(stream->ctx);
+	if (!pd_stream_is_playback(stream))
+		return pd_fail(-EINVAL, "this stream captures; stop it, and acquire what is done");
+	return 0;
+}
+
+static void tell_sent(const struct pd_stream *stream, uint64_t *sent)
+{
+	uint64_t bytes = PD_LOAD(stream->control->bytes);
+
+	if (sent)
+		*sent = bytes + PD_LOAD(stream->control->unfinished);
+}
+
+/* The descriptor stays readable while a slot waits to be acquired, so this cannot sleep on it. */
+static int wait_until_sent(struct pd_stream *stream, int timeout_ms)
+{
+	struct pd_wait wait = pd_wait_begin(timeout_ms);
+
+	for (uint64_t nap = PD_SHORTEST_NAP_NS;; nap = MIN(2 * nap, PD_LONGEST_NAP_NS)) {
+		int err = pd_ring_error(stream);
+		uint32_t last = pd_ring_number(stream, stream->queued_head) - 1;
+
+		/* After a failure, slots come back that have not gone out. */
+		if ((!err || err == -EPIPE) &&
+		    pd_reached(PD_LOAD(stream->control->done_head), last))
+			return 0;
+		if (err)
+			return pd_ring_fail_ended(stream, err);
+
+		err = pd_ring_nap(&wait, NULL, nap);
+		if (err == -ETIMEDOUT)
+			return pd_fail(err,
+				       "%s has not taken every frame within %d ms; check its sink, "
+				       "wait longer, or cancel",
+				       stream->dev->info.name, timeout_ms);
+		if (err)
+			return err;
+	}
+}
+
+int peerdma_stream_drain(struct peerdma_stream *handle, int timeout_ms, uint64_t *sent)
+{
+	PD_USE(stream, stream, handle);
+	int err = stream ? check_playback(stream) : pd_fail_use(stream, handle);
+
+	if (err)
+		return err;
+
+	err = stream->cuda.resident ? pd_ring_fail_resident() : wait_until_sent(stream, timeout_ms);
+	tell_sent(stream, sent);
+	return err;
+}
+
+static int cancel_locked(struct pd_stream *stream)
+{
+	int err = stream->revoked ?: stream->ops->cancel(stream);
+
+	/* CUDA has failed, and its message is set. */
+	if (err == -EREMOTEIO)
+		return err;
+	if (err == -EBUSY)
+		return pd_fail(err,
+			       "%s still holds a piece of a frame, which goes out when its sink "
+			       "takes it; the rest is cancelled",
+			       stream->dev->info.name);
+	if (!err)
+		err = pd_ring_error(stream) == -ESTALE ? -ESTALE : 0;
+	return err ? pd_fail_kernel(err, "cancel the playback") : 0;
+}
+
+int peerdma_stream_cancel(struct peerdma_stream *handle, uint64_t *sent)
+{
+	PD_USE(stream, stream, handle);
+	int err = stream ? check_playback(stream) : pd_fail_use(stream, handle);
+
+	if (err)
+		return err;
+
+	pthread_mutex_lock(&stream->lock);
+	err = cancel_locked(stream);
+	pthread_mutex_unlock(&stream->lock);
+	tell_sent(stream, sent);
+	return err;
+}

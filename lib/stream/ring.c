@@ -1,0 +1,358 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The path that every frame takes: the program's side of the control block of <peerdma/uapi.h>,
+ * and the waits of both sides.
+ *
+ * The program side takes no lock. A side that finds nothing counts itself as a sleeper before it
+ * polls, and a device side in this process wakes it only then.
+ */
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+
+#include "stream.h"
+
+/* How long a device side that fell asleep before the GPU's first use may miss the GPU's stores. */
+#define IDLE_NAP_NS 100000000U
+
+/* The kernel's descriptor takes the same write as an eventfd. */
+void pd_ring_wake(struct pd_side *side)
+{
+	if (side->sleepers)
+		eventfd_write(side->fd, 1);
+}
+
+static void set_turn(struct pd_stream *stream, uint32_t number, uint32_t slot, uint64_t length)
+{
+	struct pd_turn *turn = pd_ring_turn(stream, number);
+
+	turn->slot = slot;
+	turn->length = length;
+	atomic_store_explicit(&turn->number, number, memory_order_release);
+}
+
+void pd_ring_fill(struct pd_stream *stream)
+{
+	uint32_t slots = stream->config.slots;
+
+	for (uint32_t slot = 0; slot < slots; slot++) {
+		set_turn(stream, slot + 1, slot, stream->config.frame_size);
+		if (pd_stream_is_playback(stream)) {
+			stream->done[slot] = slot;
+			stream->records[slot].ticket = slot + 1;
+		} else {
+			stream->queued[slot] = PEERDMA_QUEUED(slot, slot);
+		}
+	}
+	stream->control->done_head = pd_stream_is_playback(stream) ? slots : 0;
+	stream->control->gate = stream->control->done_head;
+	stream->queued_head = pd_stream_is_playback(stream) ? 0 : slots;
+}
+
+/*
+ * Undo the acquiring of frames that never came, and the queueing of their slots, which overwrote
+ * live entries. Each slot keeps its first turn, so what the device has fetched stays as it is.
+ */
+static void rebuild(struct pd_stream *stream)
+{
+	const uint32_t lead = pd_ring_number(stream, 0), ring = stream->mask + 1;
+	const uint32_t done = PD_LOAD(stream->control->done_head), end = stream->queued_head + lead;
+	uint32_t head = done + 1 - lead;
+
+	/* For a moment, "held" marks the slots that still need a place. */
+	for (uint32_t number = done + 1; number != end; number++)
+		stream->held[pd_ring_turn(stream, number)->slot] = true;
+	for (uint32_t position = head; position != head + ring; position++)
+		PD_STORE(stream->queued[position & stream->mask],
+			 PEERDMA_QUEUED(position - ring, 0));
+
+	for (uint32_t number = done + 1; number != end; number++) {
+		struct pd_turn *turn = pd_ring_turn(stream, number);
+		uint32_t slot = turn->slot;
+
+		turn->number = number - 1;
+		if (!atomic_exchange(&stream->held[slot], false))
+			continue;
+		stream->records[slot].length = turn->length;
+		set_turn(stream, head + lead, slot, turn->length);
+		PD_STORE(stream->queued[head & stream->mask], PEERDMA_QUEUED(head, slot));
+		head++;
+	}
+	stream->queued_head = head;
+	if (pd_ring_is_overdrawn(stream))
+		PD_STORE(stream->control->done_tail, done);
+}
+
+/* Under cuda.lock, which keeps peerdma_cuda_queue() out. */
+void pd_ring_rebuild(struct pd_stream *stream)
+{
+	stream->rebuilding = true;
+	while (stream->queuers)
+		sched_yield();
+	rebuild(stream);
+	stream->rebuilding = false;
+}
+
+/* Either this sees a rebuild and waits for it, or the rebuild sees this and waits for queuers. */
+static void join_queuers(struct pd_stream *stream)
+{
+	stream->queuers++;
+	if (!stream->rebuilding)
+		return;
+
+	stream->queuers--;
+	pthread_mutex_lock(&stream->cuda.lock);
+	stream->queuers++;
+	pthread_mutex_unlock(&stream->cuda.lock);
+}
+
+int pd_ring_fail_ended(const struct pd_stream *stream, int error)
+{
+	const struct pd_buffer *buf = error == -ESTALE ? pd_stream_revoked_buffer(stream) : NULL;
+
+	if (buf && pd_buffer_check(buf))
+		return error;
+	return pd_fail_kernel(error, "go on with the stream");
+}
+
+int pd_ring_fail_resident(void)
+{
+	return pd_fail(-EBUSY, "a resident kernel has this stream's frames; make another stream");
+}
+
+/* A frame of a list is still good if its own buffer is. */
+static bool survives_revocation(const struct pd_stream *stream, uint32_t slot)
+{
+	return stream->map_count > 1 && slot < stream->map_count &&
+	       !pd_stream_is_playback(stream) && !stream->maps[slot]->error &&
+	       !pd_buffer_is_revoked(stream->maps[slot]->buf);
+}
+
+static int try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
+{
+	struct peerdma_control *control = stream->control;
+	uint32_t tail = PD_LOAD(control->done_tail), slot;
+	const struct peerdma_record *record;
+	struct peerdma_frame *frame;
+	int error = pd_stream_error(stream);
+
+	do {
+		if (!pd_reached(PD_LOAD(control->done_head), tail + 1))
+			return error ? pd_ring_fail_ended(stream, error) : -EAGAIN;
+		slot = __atomic_load_n(&stream->done[tail & stream->mask], __ATOMIC_RELAXED);
+		/* After any other end, the frames that are done are still good. */
+		if (error == -ESTALE && !survives_revocation(stream, slot))
+			return pd_ring_fail_ended(stream, error);
+	} while (!__atomic_compare_exchange_n(&control->done_tail, &tail, tail + 1, true,
+					      __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
+	if (slot >= stream->config.slots)
+		return pd_ring_fail_ended(stream, -EPROTO);
+
+	record = &stream->records[slot];
+	frame = &stream->program.frames[slot];
+	frame->length = pd_stream_is_playback(stream) ? stream->config.frame_size : record->length;
+	frame->sequence = record->sequence;
+	frame->position = record->position;
+	frame->timestamp_ns = record->timestamp_ns;
+	frame->lost = record->lost;
+	frame->flags = record->flags;
+	atomic_store_explicit(&stream->held[slot], true, memory_order_release);
+	*out = frame;
+	return 0;
+}
+
+/*
+ * The kernel's descriptor is readable for as long as there is something to get. An eventfd has to
+ * be emptied before a sleep, and whoever empties it may have taken another sleeper's wake-up.
+ */
+static int try_again(struct pd_stream *stream, struct pd_side *side, pd_try_function *try,
+		     struct peerdma_frame **out)
+{
+	eventfd_t count;
+	bool emptied = side->is_eventfd && !eventfd_read(side->fd, &count);
+	int err = try(stream, out);
+
+	if (emptied && err != -EAGAIN)
+		eventfd_write(side->fd, 1);
+	return err;
+}
+
+/* Like pd_wait_poll(), but succeeds after @ns at the latest. @side may be NULL. */
+int pd_ring_nap(struct pd_wait *wait, const struct pd_side *side, uint64_t ns)
+{
+	struct pollfd pfd = { .fd = side ? side->fd : -1, .events = side ? side->events : 0 };
+	uint64_t left = (uint64_t)wait->left.tv_sec * 1000000000 + (uint64_t)wait->left.tv_nsec;
+	const struct timespec nap = pd_timespec(ns);
+	uint64_t began;
+
+	if (wait->timeout_ms >= 0 && left <= ns)
+		return pd_wait_poll(wait, pfd.fd, pfd.events);
+
+	began = pd_now();
+	if (ppoll(&pfd, 1, &nap, NULL) < 0)
+		return pd_fail_kernel(-errno, "go on waiting");
+	if (wait->timeout_ms > 0)
+		wait->left = pd_timespec(left - MIN(pd_now() - began, left));
+	return 0;
+}
+
+static int sleep_on(struct pd_stream *stream, const struct pd_side *side, struct pd_wait *wait,
+		    uint64_t *nap)
+{
+	if (side == &stream->program)
+		return pd_wait_poll(wait, side->fd, side->events);
+	if (!stream->cuda.control)
+		return pd_ring_nap(wait, side, IDLE_NAP_NS);
+	*nap = MIN(*nap ? 2 * *nap : PD_SHORTEST_NAP_NS, PD_LONGEST_NAP_NS);
+	return pd_ring_nap(wait, side, *nap);
+}
+
+/* For a side whose @try has just found nothing. */
+int pd_ring_wait(struct pd_stream *stream, struct pd_side *side, pd_try_function *try,
+		 int timeout_ms, struct peerdma_frame **out)
+{
+	struct pd_wait wait = pd_wait_begin(timeout_ms);
+	uint64_t nap = 0;
+	int err;
+
+	if (!timeout_ms && !(side->is_eventfd && side->sleepers))
+		return pd_wait_poll(&wait, side->fd, side->events);
+
+	side->sleepers++;
+	while ((err = try_again(stream, side, try, out)) == -EAGAIN) {
+		err = sleep_on(stream, side, &wait, &nap);
+		if (!err)
+			err = try(stream, out);
+		if (err != -EAGAIN || !timeout_ms)
+			break;
+	}
+	side->sleepers--;
+	return err;
+}
+
+int peerdma_stream_acquire(struct peerdma_stream *handle, int timeout_ms,
+			   struct peerdma_frame **out)
+{
+	PD_USE(stream, stream, handle);
+	int err;
+
+	if (!stream || !out)
+		return pd_fail_use(stream, handle);
+	if (pd_context_is_inherited(stream->ctx))
+		return pd_context_check(stream->ctx);
+	if (atomic_load_explicit(&stream->cuda.resident, memory_order_relaxed))
+		return pd_ring_fail_resident();
+
+	err = try_acquire(stream, out);
+	return err == -EAGAIN ?
+		       pd_ring_wait(stream, &stream->program, try_acquire, timeout_ms, out) :
+		       err;
+}
+
+/* Returns the slot that a frame stands for, or the number of slots if it is none of this side's. */
+uint32_t pd_ring_slot_of(const struct pd_stream *stream, const struct pd_side *side,
+			 const struct peerdma_frame *frame)
+{
+	uintptr_t distance = (uintptr_t)frame - (uintptr_t)side->frames;
+
+	if (distance % sizeof(*frame) || distance / sizeof(*frame) >= stream->config.slots)
+		return stream->config.slots;
+	return (uint32_t)(distance / sizeof(*frame));
+}
+
+/* Take a frame back from the program. The caller stores the entry at *@position. */
+int pd_ring_reserve(struct pd_stream *stream, const struct peerdma_frame *frame, bool for_gpu,
+		    uint32_t *position, uint32_t *slot)
+{
+	uint64_t length, granule = stream->control->granule;
+
+	*slot = pd_ring_slot_of(stream, &stream->program, frame);
+	if (*slot == stream->config.slots)
+		return pd_fail(-EINVAL, "queue the pointer that this stream gave, not a copy");
+	length = frame->length;
+	if (pd_stream_is_playback(stream) && (!length || length > stream->config.frame_size))
+		return pd_fail(-EINVAL, "a frame's length must be 1 to %llu",
+			       (unsigned long long)stream->config.frame_size);
+	if (granule > 1 && length % granule)
+		return pd_fail(-EINVAL,
+			       "%s cannot send %llu bytes in this stream; pad the frame to a "
+			       "multiple of %llu",
+			       stream->dev->info.name, (unsigned long long)length,
+			       (unsigned long long)granule);
+	if (!atomic_exchange(&stream->held[*slot], false))
+		return pd_fail(-EINVAL, "slot %u is queued already", *slot);
+
+	*position = stream->queued_head;
+	do {
+		/* A store from the CPU cannot wait for the device to read the entry it replaces. */
+		if (!for_gpu && pd_ring_is_overdrawn(stream) && !pd_ring_error(stream)) {
+			stream->held[*slot] = true;
+			return pd_fail(-EBUSY, "a CUDA stream is waiting for frames ahead of the "
+					       "device; use peerdma_cuda_queue()");
+		}
+	} while (!atomic_compare_exchange_weak(&stream->queued_head, position, *position + 1));
+	set_turn(stream, pd_ring_number(stream, *position), *slot, length);
+	return 0;
+}
+
+int peerdma_stream_queue(struct peerdma_stream *handle, struct peerdma_frame *frame)
+{
+	PD_USE(stream, stream, handle);
+	uint32_t slot, position;
+	int err;
+
+	if (!stream || !frame)
+		return pd_fail_use(stream, handle);
+	if (pd_context_is_inherited(stream->ctx))
+		return pd_context_check(stream->ctx);
+
+	join_queuers(stream);
+	err = pd_ring_reserve(stream, frame, false, &position, &slot);
+	if (!err && pd_stream_is_playback(stream)) {
+		stream->records[slot].length = frame->length;
+		peerdma_barrier_to_device();
+	}
+	if (!err)
+		PD_STORE(stream->queued[position & stream->mask], PEERDMA_QUEUED(position, slot));
+	stream->queuers--;
+	if (err)
+		return err;
+
+	pd_ring_wake(&stream->device);
+	return pd_stream_error(stream) == -ESTALE ? pd_ring_fail_ended(stream, -ESTALE) : 0;
+}
+
+uint64_t peerdma_stream_lost(const struct peerdma_stream *handle)
+{
+	PD_USE(stream, stream, handle);
+
+	/* 0 would say that a stream which is gone had lost nothing. */
+	if (!stream)
+		return handle ? UINT64_MAX : 0;
+	return pd_context_is_inherited(stream->ctx) ? 0 : PD_LOAD(stream->control->lost);
+}
+
+int peerdma_stream_get_stats(const struct peerdma_stream *handle,
+			     struct peerdma_stream_stats *stats)
+{
+	PD_USE(stream, stream, handle);
+	struct peerdma_stream_stats ours;
+
+	if (!stream || !stats)
+		return pd_fail_use(stream, handle);
+	if (pd_context_is_inherited(stream->ctx))
+		return pd_context_check(stream->ctx);
+
+	ours = (struct peerdma_stream_stats){
+		.flags = PD_LOAD(stream->control->flags),
+		.frames = PD_LOAD(stream->control->frames),
+		.bytes = PD_LOAD(stream->control->bytes),
+		.lost = PD_LOAD(stream->control->lost),
+		.lost_bytes = PD_LOAD(stream->control->lost_bytes),
+		.unfinished = PD_LOAD(stream->control->unfinished),
+		.starved = PD_LOAD(stream->control->starved),
+		.pending = PD_LOAD(stream->control->pending),
+		.active_ns = PD_LOAD(stream->control->active_ns),
+	};
+	return pd_copy_out(stats, &ours, sizeof(ours));
+}

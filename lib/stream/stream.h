@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: MIT */
+/* Slots that pass between a device and the program. */
+#ifndef PEERDMA_STREAM_H
+#define PEERDMA_STREAM_H
+
+#include "../mapping.h"
+#include "../wait.h"
+
+#define PD_LOAD(word) __atomic_load_n(&(word), __ATOMIC_SEQ_CST)
+#define PD_STORE(word, value) __atomic_store_n(&(word), (value), __ATOMIC_SEQ_CST)
+
+#define PD_KERNEL_STREAM_FLAGS                                                       \
+	(PEERDMA_STREAM_PLAYBACK | PEERDMA_STREAM_DROP | PEERDMA_STREAM_CONTINUOUS | \
+	 PEERDMA_STREAM_PACKETS)
+
+/* A GPU's write wakes nobody, so whoever waits for one looks again and again, ever less often. */
+#define PD_SHORTEST_NAP_NS 20000U
+#define PD_LONGEST_NAP_NS 1000000U
+
+/* What differs between the kinds of device. Start, stop, cancel and revoke have the stream's lock.
+ */
+struct pd_stream_ops {
+	bool takes_rate;
+	bool program_drives; /* with peerdma_stream_take() and peerdma_stream_complete() */
+
+	/* Give the stream's sides their descriptors. Sets a message if it fails. */
+	int (*connect)(struct pd_stream *stream);
+	/* Optional: clear up after a run that has ended, before the next starts. */
+	void (*rewind)(struct pd_stream *stream);
+	int (*start)(struct pd_stream *stream);
+	int (*stop)(struct pd_stream *stream);
+	/* Only for playback. Returns -EBUSY while the device holds a slot. */
+	int (*cancel)(struct pd_stream *stream);
+	/* Optional: one of the buffers is going, so write to none of them after this returns. */
+	void (*revoke)(struct pd_stream *stream, int error);
+	/* Only for a device side in this process, under device_lock: end the run at its limit. */
+	void (*reach_limit)(struct pd_stream *stream);
+	/* Optional: whether GPU work may be left to wait for the frame with this number. */
+	bool (*gpu_may_wait)(const struct pd_stream *stream, uint32_t number);
+	/* Optional: free what connect made, after a failure too. */
+	void (*end)(struct pd_stream *stream);
+};
+
+/* The program's side of a stream, or the device's. */
+struct pd_side {
+	int fd;
+	bool is_eventfd; /* so a sleeper has to empty it */
+	short events;
+	atomic_uint sleepers;
+	struct peerdma_frame *frames; /* by slot */
+};
+
+/* The slot that a frame will use. Frames are numbered as by the ticket in their record. */
+struct pd_turn {
+	atomic_uint number;
+	uint32_t slot;
+	uint64_t length;
+};
+
+struct pd_cuda_side {
+	pthread_mutex_t lock;		    /* keeps CUDA's order the same as the ring's */
+	_Atomic unsigned long long control; /* as the GPU addresses it; 0 before the first use */
+	const struct pd_buffer *buf;	    /* the one that decides the GPU and the context */
+	struct CUctx_st *context;	    /* the buffer's, or NULL for the primary one */
+	unsigned visibility;
+	atomic_bool resident;
+	bool has_hole; /* a position was reserved and its entry will never be stored */
+
+	/* Under the lock of cuda/free.c. */
+	bool is_watched, was_silent;
+	uint32_t silent_at; /* the gate at that time */
+	struct list node;
+};
+
+struct pd_stream {
+	struct pd_handle handle;
+	const struct pd_stream_ops *ops;
+	struct pd_device *dev;
+	struct pd_context *ctx;
+	struct peerdma_stream_config config;
+	uint32_t id;	      /* the kernel's, on a card */
+	struct pd_pump *pump; /* on a software device */
+
+	struct pd_mapping **maps; /* one for all slots, or one for each */
+	uint32_t map_count;
+	bool watches_buffers;	  /* a revocation may not show in the control block at once */
+	_Atomic uint64_t good_at; /* the context's generation when no buffer was revoked */
+
+	pthread_mutex_t lock; /* starting, stopping and revoking */
+	int revoked;	      /* under the lock: the error, once a mapping has gone */
+	atomic_uint holds;    /* each is a reference to this handle, and a keep */
+	atomic_uint keeps;    /* while there are any, the stream has a reference to each buffer */
+
+	struct peerdma_control *control;
+	size_t control_size;
+	uint32_t mask; /* of a ring position */
+	uint32_t *queued, *done;
+	struct peerdma_record *records;
+
+	struct pd_side program;
+	atomic_uint queued_head;
+	atomic_uint queuers;	/* threads in peerdma_stream_queue() */
+	atomic_bool rebuilding; /* they must keep out of the queued ring */
+	atomic_bool *held;	/* by slot */
+	struct pd_turn *turns;	/* twice the ring, since the GPU's side may be a ring ahead */
+	struct pd_cuda_side cuda;
+
+	/* The device side, if it is in this process. */
+	struct pd_side device;
+	pthread_mutex_t device_lock; /* what follows, and the device's words of the control block */
+	uint32_t completed;	     /* a position in the queued ring, as is control->queued_tail */
+	uint64_t sequence, position;
+	uint64_t quota;			 /* frames until the limit */
+	uint32_t cancelled;		 /* so many of the oldest queued slots are not to be sent */
+	uint32_t lost_since, next_flags; /* for the next frame to complete */
+};
+
+extern const struct pd_kind pd_stream_kind;
+
+static inline struct pd_mapping *pd_slot_mapping(const struct pd_stream *stream, uint32_t slot)
+{
+	return stream->maps[stream->map_count == 1 ? 0 : slot];
+}
+
+/* Where a slot starts in its mapping. */
+static inline uint64_t pd_slot_offset(const struct pd_stream *stream, uint32_t slot)
+{
+	return stream->map_count == 1 ? slot * stream->config.stride : 0;
+}
+
+static inline bool pd_stream_is_playback(const struct pd_stream *stream)
+{
+	return stream->config.flags & PEERDMA_STREAM_PLAYBACK;
+}
+
+/* Counters wrap. */
+static inline bool pd_reached(uint32_t counter, uint32_t value)
+{
+	return (int32_t)(counter - value) >= 0;
+}
+
+/* stream.c */
+void pd_stream_revoke(struct pd_stream *stream, int error);
+const struct pd_buffer *pd_stream_revoked_buffer(const struct pd_stream *stream);
+
+/* layout.c */
+int pd_layout_read(struct peerdma_stream_config *c, const struct pd_device *dev,
+		   const struct peerdma_stream_config *theirs);
+int pd_layout_fit(struct peerdma_stream_config *c, const struct pd_buffer *buf);
+int pd_layout_fit_list(struct peerdma_stream_config *c, struct pd_buffer *const *bufs,
+		       size_t count);
+size_t pd_layout_slot_size(const struct peerdma_stream_config *c);
+int pd_layout_frames(struct pd_stream *stream, struct pd_side *side);
+int pd_fail_channel(const struct pd_stream *stream);
+
+/* card.c */
+extern const struct pd_stream_ops pd_card_stream_ops, pd_user_card_stream_ops;
+
+/* ring.c */
+typedef int pd_try_function(struct pd_stream *stream, struct peerdma_frame **out);
+
+void pd_ring_fill(struct pd_stream *stream);
+void pd_ring_rebuild(struct pd_stream *stream);
+void pd_ring_wake(struct pd_side *side);
+int pd_ring_fail_ended(const struct pd_stream *stream, int error);
+int pd_ring_fail_resident(void);
+int pd_ring_nap(struct pd_wait *wait, const struct pd_side *side, uint64_t ns);
+int pd_ring_wait(struct pd_stream *stream, struct pd_side *side, pd_try_function *try,
+		 int timeout_ms, struct peerdma_frame **out);
+uint32_t pd_ring_slot_of(const struct pd_stream *stream, const struct pd_side *side,
+			 const struct peerdma_frame *frame);
+int pd_ring_reserve(struct pd_stream *stream, const struct peerdma_frame *frame, bool for_gpu,
+		    uint32_t *position, uint32_t *slot);
+
+/* feed.c */
+void pd_feed_rewind(struct pd_stream *stream);
+void pd_feed_set_error(struct pd_stream *stream, int error);
+void pd_feed_set_error_locked(struct pd_stream *stream, int error);
+int pd_feed_take(struct pd_stream *stream, int timeout_ms, struct peerdma_frame **out);
+struct peerdma_frame *pd_feed_taken(struct pd_stream *stream, uint32_t position);
+int pd_feed_complete(struct pd_stream *stream, struct peerdma_frame *frame, bool even_if_stopped);
+bool pd_feed_lose_if_idle(struct pd_stream *stream, uint32_t frames);
+int pd_feed_cancel(struct pd_stream *stream);
+
+static inline int pd_ring_error(const struct pd_stream *stream)
+{
+	return -(int)__atomic_load_n(&stream->control->error, __ATOMIC_SEQ_CST);
+}
+
+/*
+ * The kernel ends a stream when its memory goes. But it does so in a worker for host memory, which
+ * may have been replaced by then, and it knows nothing of a software device's streams.
+ */
+static inline int pd_stream_error(const struct pd_stream *stream)
+{
+	int error = pd_ring_error(stream);
+
+	if (!stream->watches_buffers || error == -ENODEV ||
+	    (stream->good_at == pd_generation(stream->ctx) && !stream->maps[0]->buf->state.reason &&
+	     !stream->ctx->closed))
+		return error;
+	return pd_stream_revoked_buffer(stream) ? -ESTALE : error;
+}
+
+/* Whether frames have been acquired for the GPU that have not come. */
+static inline bool pd_ring_is_overdrawn(const struct pd_stream *stream)
+{
+	uint32_t tail = PD_LOAD(stream->control->done_tail);
+
+	return !pd_reached(PD_LOAD(stream->control->done_head), tail);
+}
+
+/* The frame that the slot queued at @position will hold. A playback stream starts a ring ahead. */
+static inline uint32_t pd_ring_number(const struct pd_stream *stream, uint32_t position)
+{
+	return position + 1 + (pd_stream_is_playback(stream) ? stream->config.slots : 0);
+}
+
+static inline struct pd_turn *pd_ring_turn(const struct pd_stream *stream, uint32_t number)
+{
+	return &stream->turns[number & (2 * stream->mask + 1)];
+}
+
+/* ../cuda/stream.c */
+int pd_cuda_settle(struct pd_stream *stream);
+
+/* ../cuda/free.c */
+void pd_gpu_watch(struct pd_stream *stream);
+void pd_gpu_unwatch(struct pd_stream *stream);
+
+#endif

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* Waiting, with one timeout over any number of wake-ups. */
+#ifndef PEERDMA_WAIT_H
+#define PEERDMA_WAIT_H
+
+#include <time.h>
+
+#include "internal.h"
+
+struct pd_wait {
+	int timeout_ms;
+	struct timespec left;
+};
+
+struct pd_wait pd_wait_begin(int timeout_ms);
+int pd_wait_poll(struct pd_wait *wait, int fd, short events);
+
+static inline uint64_t pd_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static inline struct timespec pd_timespec(uint64_t ns)
+{
+	return (struct timespec){ (time_t)(ns / 1000000000), (long)(ns % 1000000000) };
+}
+
+#endif
