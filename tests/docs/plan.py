@@ -74,6 +74,12 @@ RULES = [
         },
         language="python",
     ),
+    Rule(
+        "tensors = ",
+        python,
+        {**NUMPY, "tensors =": "import numpy, peerdma\ntensors =", ', device="cuda"': ""},
+        language="python",
+    ),
     # The command. What is long or endless is cut short.
     Rule("peerdma capture.* --frames 1000 .*--verify", in_guest, {"1000": "10"}, CHECKED),
     Rule(r"peerdma capture.* \| analyse", in_guest, {"03:00.0": "01:00.0 -n 2"}, "8388608"),
