@@ -72,7 +72,8 @@ int peerdma_cuda_queue(struct peerdma_stream *stream, struct CUstream_st *cuda_s
  * @stream: the stream
  * @frame: the frame
  *
- * For a program that cannot tell where a frame was used. Before CUDA 12.5 the thread waits.
+ * For a program that cannot tell where a frame was used. Before CUDA 12.5 the thread waits. So it
+ * does in a list that spans several GPUs, for a frame that is not on the first of them.
  *
  * Return: as peerdma_cuda_queue().
  */

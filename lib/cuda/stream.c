@@ -33,24 +33,21 @@ enum visibility {
  */
 static int choose_buffer(struct pd_stream *stream)
 {
-	const struct pd_buffer *chosen = stream->maps[0]->buf;
+	const struct pd_buffer *chosen = NULL;
 
 	for (uint32_t i = 0; i < stream->map_count; i++) {
 		const struct pd_buffer *buf = stream->maps[i]->buf;
 
-		if (!buf->gpu_pointer)
-			return pd_fail(
-				-EOPNOTSUPP,
-				"no GPU sees %s; name a GPU to peerdma_buffer_alloc(), or register memory from CUDA",
-				stream->map_count == 1 ? "this stream's buffer" :
-							 "one of this stream's buffers");
-		if (buf->gpu != chosen->gpu)
-			return pd_fail(
-				-EOPNOTSUPP,
-				"this stream's buffers belong to several GPUs; use peerdma_stream_acquire()");
-		if (chosen->host_pointer && !buf->host_pointer)
+		if (buf->gpu_pointer && (!chosen || (chosen->host_pointer && !buf->host_pointer)))
 			chosen = buf;
 	}
+	if (!chosen)
+		return pd_fail(-EOPNOTSUPP, "no GPU sees this stream's buffer; name a GPU to "
+					    "peerdma_buffer_alloc(), or register memory from CUDA");
+
+	for (uint32_t i = 0; i < stream->map_count; i++)
+		stream->cuda.is_mixed |= !stream->maps[i]->buf->gpu_pointer ||
+					 stream->maps[i]->buf->gpu != chosen->gpu;
 	stream->cuda.buf = chosen;
 	stream->cuda.context = pd_cuda_pointer(chosen->gpu_pointer).context;
 	return 0;
@@ -266,7 +263,13 @@ int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda
 		err = enter(stream);
 	if (err)
 		return err;
-	err = stream->cuda.resident ? pd_ring_fail_resident() : check_cuda_stream(cuda_stream);
+	if (stream->cuda.is_mixed)
+		err = pd_fail(
+			-EOPNOTSUPP,
+			"no one GPU sees all of this stream's buffers; use peerdma_stream_acquire()");
+	else
+		err = stream->cuda.resident ? pd_ring_fail_resident() :
+					      check_cuda_stream(cuda_stream);
 	leave(stream);
 	if (err)
 		return err;
@@ -393,6 +396,26 @@ static unsigned follow_context(pd_cu_stream cuda_stream)
 	return result;
 }
 
+/* A list may have slots on other GPUs than the one that hands them back. The thread waits for
+ * those. */
+static int finish_other_gpu(struct pd_stream *stream, const struct peerdma_frame *frame)
+{
+	uint32_t slot = pd_ring_slot_of(stream, &stream->program, frame);
+	const struct pd_buffer *buf =
+		slot < stream->config.slots ? pd_slot_mapping(stream, slot)->buf : NULL;
+	unsigned result;
+	int err;
+
+	if (!buf || !buf->gpu_pointer || buf->gpu == stream->cuda.buf->gpu)
+		return 0;
+	err = pd_gpu_enter(buf->gpu, pd_cuda_pointer(buf->gpu_pointer).context);
+	if (err)
+		return err;
+	result = pd_cu.CtxSynchronize();
+	pd_gpu_leave();
+	return result ? pd_fail_cuda(result, "wait for the GPU's work") : 0;
+}
+
 int peerdma_cuda_queue_after_all(struct peerdma_stream *handle, struct peerdma_frame *frame)
 {
 	PD_USE(stream, stream, handle);
@@ -408,8 +431,9 @@ int peerdma_cuda_queue_after_all(struct peerdma_stream *handle, struct peerdma_f
 	result = pd_cu.StreamCreate(&follower, PD_CU_STREAM_NON_BLOCKING);
 	if (!result)
 		result = follow_context(follower);
-	err = result ? pd_fail_cuda(result, "wait for the GPU's work") :
-		       peerdma_cuda_queue(handle, follower, frame);
+	err = result			      ? pd_fail_cuda(result, "wait for the GPU's work") :
+	      finish_other_gpu(stream, frame) ?:
+						peerdma_cuda_queue(handle, follower, frame);
 	if (follower)
 		pd_cu.StreamDestroy(follower);
 	pd_gpu_leave();

@@ -62,6 +62,7 @@ struct pd_cuda_side {
 	_Atomic unsigned long long control; /* as the GPU addresses it; 0 before the first use */
 	const struct pd_buffer *buf;	    /* the one that decides the GPU and the context */
 	struct CUctx_st *context;	    /* the buffer's, or NULL for the primary one */
+	bool is_mixed;			    /* that GPU does not see every buffer */
 	unsigned visibility;
 	atomic_bool resident;
 	bool has_hole; /* a position was reserved and its entry will never be stored */

@@ -349,6 +349,36 @@ CASE(a_cuda_stream_takes_a_list_and_a_resident_kernel_does_not)
 
 	bufs[5] = new_buffer(5, PAGES);
 	run(COUNT, 0);
-	FAILS(peerdma_cuda_acquire(stream, NULL, 0, &frame, NULL), EOPNOTSUPP, "one of this");
+	FAILS(peerdma_cuda_acquire(stream, NULL, 0, &frame, NULL), EOPNOTSUPP, "no one GPU");
 	free(copy);
+}
+
+/* As Python does with each frame that has been exported to a GPU. */
+static void cycle_behind_gpu_work(void)
+{
+	run(COUNT, 0);
+	for (unsigned i = 0; i < 3 * COUNT; i++) {
+		struct peerdma_frame *frame = next_frame(stream);
+
+		EQ(frame->slot, i % COUNT);
+		OK(peerdma_cuda_queue_after_all(stream, frame));
+	}
+}
+
+CASE(frames_of_a_mixed_list_go_back_behind_gpu_work)
+{
+	prepare("xdma0", MIXED);
+	cycle_behind_gpu_work();
+}
+
+CASE(so_do_those_of_a_list_on_two_gpus)
+{
+	int count;
+
+	prepare("xdma0", GPU);
+	OK(cuDeviceGetCount(&count));
+	if (count < 2)
+		skip("there is one GPU");
+	OK(peerdma_buffer_alloc(rig.dev, "1", FRAME, 0, &bufs[5]));
+	cycle_behind_gpu_work();
 }

@@ -52,7 +52,8 @@ devices = ['test-kernel-api', 'test-examples', 'test-nic', 'test-pci']
 on_jetson = ['test-jetson', 'test-host-memory', 'test-capture', 'test-kernel-api', 'test-lists']
 
 boots += [
-  ['memory', 'quick', cards + ['--gpu', 'discrete,count=2'], memory],
+  ['memory', 'quick', cards + ['--gpu', 'discrete,count=2'],
+   memory + ['test-lists so_do_those_of_a_list_on_two_gpus']],
   ['streams', 'quick', cards,
    ['FRAMES=1000 test-capture', 'test-stream', 'test-xdma'] + queues],
   ['real-card', 'quick', real_cards, ['test-real-card', 'test-reports']],
