@@ -145,11 +145,13 @@ int peerdma_mapping_create(struct peerdma_device *dev_handle, struct peerdma_buf
 
 	handle = map->handle.value;
 	err = pd_context_add(dev->ctx, &map->handle);
-	if (err)
-		pd_mapping_end(map);
-	else
-		*out = handle;
-	return err;
+	if (err) {
+		pd_mapping_revoke(map, -ESTALE);
+		pd_handle_put(&map->handle);
+		return err;
+	}
+	*out = handle;
+	return 0;
 }
 
 size_t peerdma_mapping_segments(const struct peerdma_mapping *handle,
@@ -281,13 +283,6 @@ void pd_mappings_revoke(struct pd_context *ctx, struct list *head, size_t node_o
 		pthread_mutex_lock(&ctx->lock);
 	}
 	pthread_mutex_unlock(&ctx->lock);
-}
-
-/* Revoke a mapping, and drop the reference that pd_mapping_create() gave. */
-void pd_mapping_end(struct pd_mapping *map)
-{
-	pd_mapping_revoke(map, -ESTALE);
-	pd_handle_put(&map->handle);
 }
 
 static int release(struct pd_handle *handle)

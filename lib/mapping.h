@@ -32,7 +32,6 @@ extern const struct pd_kind pd_mapping_kind;
 /* mapping.c */
 int pd_mapping_create(struct pd_device *dev, struct pd_buffer *buf, size_t offset, size_t size,
 		      unsigned flags, size_t retained, struct pd_mapping **out);
-void pd_mapping_end(struct pd_mapping *map);
 int pd_mapping_revoke(struct pd_mapping *map, int error);
 void pd_mappings_revoke(struct pd_context *ctx, struct list *head, size_t node_offset, int error);
 int pd_mapping_alloc_segments(struct pd_mapping *map, size_t count);

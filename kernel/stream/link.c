@@ -22,7 +22,6 @@ struct peerdma_link *pd_link_get(struct peerdma_queue *queue, struct peerdma_map
 		return NULL;
 	pd_object_get(&queue->obj);
 	link->queue = queue;
-	link->map = map;
 	list_add_tail(&link->queue_node, &queue->links);
 	list_add_tail(&link->mapping_node, &map->links);
 	return link;

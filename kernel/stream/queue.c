@@ -102,7 +102,7 @@ void pd_queue_disconnect(struct peerdma_queue *queue)
 	queue->dev->ops->queue_close(queue->dev->priv, queue);
 }
 
-/* Whether or not this succeeds, the caller ends the queue with pd_queue_close(). */
+/* After a success, the caller must end the queue with pd_queue_close(). */
 int pd_queue_open(struct peerdma_queue *queue)
 {
 	struct peerdma_device *dev = queue->dev;

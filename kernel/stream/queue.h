@@ -101,7 +101,6 @@ struct peerdma_queue {
 /* That a queue uses a mapping. It has a reference to the queue, and goes before the mapping does. */
 struct peerdma_link {
 	struct peerdma_queue *queue;
-	struct peerdma_mapping *map;
 	struct list_head queue_node;
 	struct list_head mapping_node;
 

@@ -5,12 +5,10 @@
 
 #include "stream.h"
 
-#define WORD 64
-
 static bool splits_words(const struct pd_mapping *map)
 {
 	for (size_t i = 0; i < map->count; i++)
-		if (map->extents[i].offset % WORD)
+		if (map->extents[i].offset % PD_SLOT_ALIGN)
 			return true;
 	return false;
 }
@@ -23,16 +21,16 @@ static int fail_layout(const struct pd_stream *stream)
 		if (!splits_words(stream->maps[i]))
 			continue;
 		pd_set_error(
-			"the memory is scattered and does not start on a multiple of %d bytes, which %s needs; align it, or let peerdma allocate it",
-			WORD, name);
+			"the memory is scattered and does not start on a multiple of %u bytes, which %s needs; align it, or let peerdma allocate it",
+			PD_SLOT_ALIGN, name);
 		if (stream->map_count > 1)
 			pd_blame_buffer(i);
 		return -EINVAL;
 	}
 	return pd_fail(
 		-EINVAL,
-		"%s needs slots that start on a cache line, and for a continuous stream frames of a multiple of %d bytes",
-		name, WORD);
+		"%s needs slots that start on a cache line, and for a continuous stream frames of a multiple of %u bytes",
+		name, PD_SLOT_ALIGN);
 }
 
 static int connect_card(struct pd_stream *stream)

@@ -4,14 +4,11 @@
 
 #include "stream.h"
 
-/* Slots start on a cache line. Where that is a matter of correctness, on the largest there is. */
-#define SLOT_ALIGN 64U
-
 int pd_layout_read(struct peerdma_stream_config *c, const struct pd_device *dev,
 		   const struct peerdma_stream_config *theirs)
 {
 	bool coherent = dev->info.capabilities & PEERDMA_CAN_SKIP_SYNC;
-	uint64_t align = MAX(dev->info.alignment, coherent ? SLOT_ALIGN : PD_LARGEST_CACHE_LINE);
+	uint64_t align = MAX(dev->info.alignment, coherent ? PD_SLOT_ALIGN : PD_LARGEST_CACHE_LINE);
 	int err = pd_copy_in(c, sizeof(*c), theirs, offsetof(typeof(*c), slots),
 			     "peerdma_stream_config");
 
@@ -36,7 +33,7 @@ int pd_layout_read(struct peerdma_stream_config *c, const struct pd_device *dev,
 			       PEERDMA_MAX_BUFFER_SIZE >> 30);
 	/* An engine fills whole words, and the end of a slot must not cut a packet. */
 	if (c->flags & PEERDMA_STREAM_PACKETS && !(c->flags & PEERDMA_STREAM_PLAYBACK))
-		c->frame_size = ROUND_UP(c->frame_size, SLOT_ALIGN);
+		c->frame_size = ROUND_UP(c->frame_size, PD_SLOT_ALIGN);
 	if (!c->frame_size || (c->stride && c->stride < c->frame_size))
 		return pd_fail(-EINVAL,
 			       "a stream needs a frame_size, and a stride that is no less");

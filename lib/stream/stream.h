@@ -13,6 +13,9 @@
 	(PEERDMA_STREAM_PLAYBACK | PEERDMA_STREAM_DROP | PEERDMA_STREAM_CONTINUOUS | \
 	 PEERDMA_STREAM_PACKETS)
 
+/* Slots start on a cache line. Where that is a matter of correctness, on the largest there is. */
+#define PD_SLOT_ALIGN 64U
+
 /* A GPU's write wakes nobody, so whoever waits for one looks again and again, ever less often. */
 #define PD_SHORTEST_NAP_NS 20000U
 #define PD_LONGEST_NAP_NS 1000000U
