@@ -20,11 +20,20 @@ include = include_directories('include')
 threads = dependency('threads')
 dl = cc.find_library('dl', required: false)
 
+# A wheel has the Python package and nothing else.
+is_wheel = get_option('python') == 'wheel'
+subdir('lib')
+if get_option('python') != 'none'
+  subdir('python')
+endif
+if is_wheel
+  subdir_done()
+endif
+
 install_headers('include/peerdma.h')
 install_headers('include/peerdma_cuda.h', 'include/peerdma_cuda_device.h')
 install_headers('include/peerdma/mmio.h', 'include/peerdma/uapi.h', subdir: 'peerdma')
 
-subdir('lib')
 subdir('lib/gdrapi')
 subdir('cli')
 subdir('packaging')

@@ -198,6 +198,7 @@ int peerdma_holder_list(struct peerdma *ctx,
 #define PEERDMA_ALLOC_HOST (1U << 17)	      /* host memory; a GPU sees it if one is named */
 #define PEERDMA_ALLOC_OR_HOST (1U << 18)      /* host memory if GPU memory cannot take DMA here */
 #define PEERDMA_BUFFER_WHOLE_PAGES (1U << 19) /* widen GPU memory to its 64 KiB pages; uncached */
+#define PEERDMA_ALLOC_NO_WAIT (1U << 20)      /* its free waits for no GPU work; see below */
 
 enum peerdma_memory {
 	PEERDMA_MEMORY_HOST = 0,
@@ -296,6 +297,10 @@ int peerdma_buffer_import(struct peerdma *ctx, int dmabuf_fd, uint64_t offset, s
  * The memory belongs to the GPU's primary context, which the CUDA runtime uses too. It starts on a
  * page. A fork does not copy it.
  *
+ * It is freed after all the work that its context has at the release. With PEERDMA_ALLOC_NO_WAIT,
+ * the program promises that GPU work reaches it only in frames that it then gives to
+ * peerdma_cuda_queue_after(), or in a loop. GPU memory is then freed after that work alone.
+ *
  * Return: as peerdma_buffer_register(), or -ENOMEM, or -ENOENT for an unknown GPU.
  */
 int peerdma_buffer_alloc(struct peerdma_device *dev, const char *gpu, size_t size, unsigned flags,
@@ -366,6 +371,17 @@ int peerdma_buffer_read(struct peerdma_buffer *buf, size_t offset, void *dst, si
  * Return: as peerdma_buffer_write().
  */
 int peerdma_buffer_download(struct peerdma_buffer *buf, size_t offset, void *dst, size_t size);
+
+/**
+ * peerdma_buffer_flush() - let GPU kernels that are already running see what has been written
+ * @buf: the buffer
+ *
+ * Call it after a transfer, a user-space driver's DMA or peerdma_buffer_write(), and before telling
+ * such a kernel. One that is launched afterwards needs no flush, and streams see to it themselves.
+ *
+ * Return: 0, -ESTALE, -EREMOTEIO, or -EOPNOTSUPP if the GPU offers no way.
+ */
+int peerdma_buffer_flush(struct peerdma_buffer *buf);
 
 /**
  * peerdma_buffer_release() - stop all DMA to a buffer, and release it
@@ -1045,6 +1061,7 @@ uint64_t peerdma_stream_lost(const struct peerdma_stream *stream);
  * @starved: how often the engine had no slot, so that a source or sink that cannot wait had a gap
  * @pending: bytes that a stopped playback cannot take back; they go out when the sink takes them
  * @active_ns: CLOCK_MONOTONIC when data was last seen to move, even within a slot; or 0
+ * @deferred: slots that peerdma_cuda_queue_after() keeps until their GPU work has finished
  */
 struct peerdma_stream_stats {
 	uint32_t size;
@@ -1057,6 +1074,7 @@ struct peerdma_stream_stats {
 	uint64_t starved;
 	uint64_t pending;
 	uint64_t active_ns;
+	uint64_t deferred;
 };
 
 /**

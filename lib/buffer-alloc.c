@@ -4,7 +4,9 @@
 
 #include "cuda/gpu.h"
 
-#define ALLOC_FLAGS (PEERDMA_ALLOC_HOST | PEERDMA_ALLOC_OR_HOST | PEERDMA_BUFFER_UNCACHED)
+#define ALLOC_FLAGS                                                           \
+	(PEERDMA_ALLOC_HOST | PEERDMA_ALLOC_OR_HOST | PEERDMA_ALLOC_NO_WAIT | \
+	 PEERDMA_BUFFER_UNCACHED)
 
 /* CUDA packs allocations of up to this size into shared blocks. Larger ones begin a block. */
 #define LARGEST_PACKED ((size_t)1 << 20)
@@ -74,8 +76,13 @@ void pd_buffer_free_memory(struct pd_buffer *buf)
 	else if (buf->owned == PD_OWNS_PAGES)
 		pd_host_pages_free(buf);
 	else if (buf->owned)
-		pd_gpu_free(buf->owned == PD_OWNS_CUDA_HOST ? PD_GPU_HOST : PD_GPU_DEVICE,
-			    buf->block, buf->length, buf->allocation);
+		pd_gpu_free(&(struct pd_leftover){
+			.kind = buf->owned == PD_OWNS_CUDA_HOST ? PD_GPU_HOST : PD_GPU_DEVICE,
+			.pointer = buf->block,
+			.allocation = buf->allocation,
+			.is_idle = buf->flags & PEERDMA_ALLOC_NO_WAIT,
+			.user = buf->other_context,
+		});
 }
 
 static int alloc_host(struct pd_buffer *buf, bool pin)

@@ -35,6 +35,7 @@ struct pd_buffer {
 	char *host_pointer;
 	char *gpu_pointer;
 	struct pd_gpu *gpu;
+	struct CUctx_st *_Atomic other_context; /* that has used its frames, besides its own */
 	enum pd_owned owned;
 	void *block; /* what is owned: the allocator's pointer, or the argument of give_back */
 	void (*give_back)(void *block);
@@ -96,6 +97,9 @@ int pd_buffer_destroy(struct pd_buffer *buf);
 int pd_buffer_drop_pin(struct pd_buffer *buf, struct pd_pin *pin);
 bool pd_buffer_has_returned(struct pd_buffer *buf);
 void pd_reap_quarantined(void);
+
+/* view.c */
+int pd_buffer_read_back(struct pd_buffer *buf);
 
 /* buffer-alloc.c */
 void pd_buffer_free_memory(struct pd_buffer *buf);

@@ -6,12 +6,17 @@ lib_sources = copy_sources + pci_function_source + files(
   'buffer.c', 'buffer-alloc.c', 'buffer-cache.c', 'buffer-register.c', 'buffer-release.c', 'card.c',
   'card-mapping.c', 'context.c', 'device.c', 'error.c', 'event.c', 'handle.c', 'host-pages.c',
   'irq.c', 'mapping.c', 'sysfs.c', 'transfer.c', 'view.c', 'wait.c',
-  'cuda/driver.c', 'cuda/free.c', 'cuda/gpu.c', 'cuda/stream.c',
-  'software/devices.c', 'software/pattern.c', 'software/pump.c',
+  'cuda/deferred.c', 'cuda/driver.c', 'cuda/free.c', 'cuda/gpu.c', 'cuda/loop.c',
+  'cuda/loop-graph.c', 'cuda/loop-kernels.c', 'cuda/loop-launcher.c', 'cuda/loop-results.c',
+  'cuda/ordering.c', 'cuda/stream.c',
+  'software/devices.c', 'software/pattern.c', 'software/pump.c', 'software/wire.c',
   'stream/card.c', 'stream/feed.c', 'stream/layout.c', 'stream/playback.c', 'stream/ring.c',
   'stream/stream.c',
 )
 lib_arguments = '-DPEERDMA_VERSION="@0@"'.format(meson.project_version())
+if is_wheel
+  subdir_done()
+endif
 
 libpeerdma = shared_library(
   'peerdma',

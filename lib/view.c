@@ -217,6 +217,23 @@ int peerdma_buffer_read(struct peerdma_buffer *handle, size_t offset, void *dst,
 	return buf ? copy(buf, offset, dst, size, false) : pd_fail_use(buf, handle);
 }
 
+/*
+ * A read of a GPU's BAR cannot pass the writes that are on their way there. Returns -EOPNOTSUPP for
+ * memory that cannot be read so.
+ */
+int pd_buffer_read_back(struct pd_buffer *buf)
+{
+	char *memory, byte;
+	int err = buf->source == PEERDMA_SOURCE_NVIDIA ?
+			  cpu_pointer(buf, &buf->quiet_view, &memory) :
+			  -EOPNOTSUPP;
+
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	err = err ?: copy_mapped(buf, memory, &byte, 1, false);
+	peerdma_barrier_from_device();
+	return err;
+}
+
 /* A buffer that was released, but whose memory the library still keeps, as for a hold. */
 static bool is_kept(const struct pd_buffer *buf)
 {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* Waiting on a descriptor, with one timeout over any number of wake-ups. */
+/* Waiting, with one timeout over any number of wake-ups; and the library's own threads. */
 #include <poll.h>
+#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -26,4 +27,29 @@ int pd_wait_poll(struct pd_wait *wait, int fd, short events)
 	if (ready < 0)
 		return pd_fail_kernel(-errno, "go on waiting");
 	return ready ? 0 : pd_fail(-ETIMEDOUT, "nothing came within %d ms", wait->timeout_ms);
+}
+
+void pd_cond_nap(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t ns)
+{
+	const struct timespec until = pd_timespec(pd_now() + ns);
+
+	pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &until);
+}
+
+/* With @thread NULL, it is detached. Signals are left to the program's own threads. */
+int pd_thread_start(pthread_t *thread, void *(*run)(void *arg), void *arg)
+{
+	pthread_t started;
+	sigset_t all, old;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &old);
+	err = -pthread_create(&started, NULL, run, arg);
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	if (!err && thread)
+		*thread = started;
+	else if (!err)
+		pthread_detach(started);
+	return err;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Waiting, with one timeout over any number of wake-ups. */
+/* Waiting, with one timeout over any number of wake-ups; and the library's own threads. */
 #ifndef PEERDMA_WAIT_H
 #define PEERDMA_WAIT_H
 
@@ -14,6 +14,8 @@ struct pd_wait {
 
 struct pd_wait pd_wait_begin(int timeout_ms);
 int pd_wait_poll(struct pd_wait *wait, int fd, short events);
+void pd_cond_nap(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t ns);
+int pd_thread_start(pthread_t *thread, void *(*run)(void *arg), void *arg);
 
 static inline uint64_t pd_now(void)
 {

@@ -12,6 +12,8 @@ _TITLE = re.compile(r"(?:(\w+)\(\)|struct (\w+)) - (.+)")
 _PROTOTYPE = re.compile(r"^(\w[\w *]*[ *\n])(peerdma_\w+)\(([^;{]*)\)\s*[;{]", re.M)
 _STRUCT = re.compile(r"^struct \w+ \{\n(.*?)^\};", re.M | re.S)
 _ENUM = re.compile(r"^enum (\w+) \{\n(.*?)^\};", re.M | re.S)
+# Those inside a function pointer's parentheses part nothing.
+_COMMAS = re.compile(r", (?![^(]*\))")
 _CONSTANT = re.compile(r"^(?:#define |\t)(PEERDMA_\w+) [^/\n]*(?:/\* (.*) \*/)?$", re.M)
 
 
@@ -48,8 +50,7 @@ def _prototypes(code: str) -> list[Prototype]:
     found = []
     for result, name, parameters in _PROTOTYPE.findall(code):
         result = re.sub(r"\b(static|inline|__forceinline__) ", "", result.replace("\n", ""))
-        # The commas inside a function pointer's parentheses do not part parameters.
-        found.append(Prototype(result, name, re.split(r", (?![^(]*\))", _one_line(parameters))))
+        found.append(Prototype(result, name, _COMMAS.split(_one_line(parameters))))
     return found
 
 
@@ -77,7 +78,7 @@ def _comment(header: str, text: str, code: str) -> Comment:
         if not struct:
             raise ValueError(f"{header}: struct {comment.name} does not follow its comment")
         comment.members = [_one_line(line) for line in struct[1].splitlines() if line]
-        _check_fields(comment, [part for line in comment.members for part in line[:-1].split(",")])
+        _check_fields(comment, [part for line in comment.members for part in _COMMAS.split(line[:-1])])
     return comment
 
 

@@ -100,6 +100,7 @@ enum peerdma_irq_type {
 #define PEERDMA_STREAM_DROP (1U << 1)	    /* with no slot queued, drop frames and count them */
 #define PEERDMA_STREAM_CONTINUOUS (1U << 2) /* the data has no frame boundaries */
 #define PEERDMA_STREAM_PACKETS (1U << 3)    /* packets vary in length, and none may be lost */
+#define PEERDMA_STREAM_FLUSH (1U << 4)	    /* push each frame into the GPU before announcing it */
 
 /* Frame flags. */
 #define PEERDMA_FRAME_SHORT (1U << 0)	/* the device ended it before frame_size bytes */
@@ -110,7 +111,8 @@ enum peerdma_irq_type {
 #define PEERDMA_FRAME_PARTIAL (1U << 5) /* its packet did not end in this slot */
 
 /* What a stream's counters may say besides. */
-#define PEERDMA_STATS_POLLED (1U << 0) /* no interrupts arrive, so the device is polled */
+#define PEERDMA_STATS_POLLED (1U << 0)	/* no interrupts arrive, so the device is polled */
+#define PEERDMA_STATS_FLUSHED (1U << 1) /* a read of the GPU's BAR follows each frame */
 
 /* Transfer flags. */
 #define PEERDMA_TRANSFER_TO_DEVICE (1U << 0)

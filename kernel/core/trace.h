@@ -69,6 +69,7 @@ DECLARE_EVENT_CLASS(peerdma_mapping,
 );
 
 DEFINE_EVENT(peerdma_mapping, peerdma_map, TP_PROTO(struct peerdma_mapping *map), TP_ARGS(map));
+DEFINE_EVENT(peerdma_mapping, peerdma_flush, TP_PROTO(struct peerdma_mapping *map), TP_ARGS(map));
 DEFINE_EVENT(peerdma_mapping, peerdma_quiesce, TP_PROTO(struct peerdma_mapping *map), TP_ARGS(map));
 DEFINE_EVENT(peerdma_mapping, peerdma_quarantine, TP_PROTO(struct peerdma_mapping *map),
 	     TP_ARGS(map));

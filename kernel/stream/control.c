@@ -114,7 +114,8 @@ static __always_inline void show_counters(struct peerdma_queue *queue)
 	WRITE_ONCE(control->starved, counters->starved);
 	WRITE_ONCE(control->pending, counters->pending);
 	WRITE_ONCE(control->active_ns, counters->active_ns);
-	WRITE_ONCE(control->flags, READ_ONCE(queue->dev->polled) ? PEERDMA_STATS_POLLED : 0);
+	WRITE_ONCE(control->flags, pd_queue_stream(queue)->stats_flags |
+		   (READ_ONCE(queue->dev->polled) ? PEERDMA_STATS_POLLED : 0));
 }
 
 /* Write the slot's record, and put it on the done ring. */
@@ -134,6 +135,8 @@ static void done(struct peerdma_queue *queue, struct peerdma_request *req)
 		pd_head_write(stream, index);
 	slot->has_head = false;
 	slot->is_queued = false;
+	if (stream->bars)
+		pd_flush_slot(stream, index);
 
 	show_counters(queue);
 	record = &stream->records[index];
@@ -191,6 +194,7 @@ static void counters_changed(struct peerdma_queue *queue)
 static void emptied(struct peerdma_queue *queue)
 {
 	pd_heads_unmap(pd_queue_stream(queue));
+	pd_flush_unmap(pd_queue_stream(queue));
 }
 
 const struct pd_queue_ops pd_control_ops = {

@@ -232,16 +232,18 @@ static int stream_attach(struct pd_object *obj)
 	int err;
 
 	mutex_lock(&queue->dev->lock);
-	err = link_slots(stream) ?: pd_heads_map(stream) ?: pd_queue_open(queue) ?:
-	      check_slots(stream);
+	err = link_slots(stream) ?: pd_heads_map(stream) ?: pd_flush_map(stream) ?:
+	      pd_queue_open(queue) ?: check_slots(stream);
 	if (err) {
 		pd_heads_unmap(stream);
+		pd_flush_unmap(stream);
 		pd_links_drop_idle(queue);
 	} else {
 		/* The program may queue any slot at any time, so each mapping counts as in use. */
 		list_for_each_entry(link, &queue->links, queue_node)
 			link->requests++;
 		WRITE_ONCE(stream->control->granule, queue->granule);
+		WRITE_ONCE(stream->control->flags, stream->stats_flags);
 		stream->attached = true;
 	}
 	mutex_unlock(&queue->dev->lock);
@@ -262,6 +264,8 @@ static struct pd_stream *stream_create(struct pd_call *call, struct pd_handle *h
 	stream->nr_slots = cmd->slots;
 	stream->mask = roundup_pow_of_two(cmd->slots) - 1;
 	stream->user_fed = handle->dev->desc.user_driven;
+	stream->wants_flush = cmd->flags & PEERDMA_STREAM_FLUSH &&
+			      !(cmd->flags & PEERDMA_STREAM_PLAYBACK);
 	stream->done_head = cmd->flags & PEERDMA_STREAM_PLAYBACK ? cmd->slots : 0;
 	init_waitqueue_head(&stream->wait);
 	INIT_WORK(&stream->teardown_work, teardown_work);
@@ -274,7 +278,7 @@ int pd_ioctl_stream(struct pd_call *call)
 	const struct peerdma_queue_params params = {
 		.frame_size = cmd->frame_size,
 		.channel = cmd->channel,
-		.flags = cmd->flags,
+		.flags = cmd->flags & ~PEERDMA_STREAM_FLUSH,
 	};
 	struct peerdma_mapping *first;
 	struct pd_stream *stream;

@@ -30,9 +30,12 @@ struct pd_stream {
 	u32 nr_maps;
 	struct pd_slot *slots;
 	struct pd_head *heads;		/* by slot, if the queue takes heads */
+	struct pd_io **bars;		/* by mapping, if the stream flushes; NULL for host memory */
+	u32 stats_flags;
 	u32 nr_slots;
 	u32 mask;			/* of a ring position */
 	bool user_fed;			/* a user-space driver writes the device's side of the block */
+	bool wants_flush;
 	bool attached;			/* its mappings end with it */
 	struct pd_pages pages;
 	wait_queue_head_t wait;
@@ -60,6 +63,11 @@ extern const struct pd_queue_ops pd_control_ops;
 int pd_control_pin(struct pd_stream *stream, u64 address);
 void pd_control_unpin(struct pd_stream *stream);
 __poll_t pd_control_poll(struct pd_stream *stream);
+
+/* flush.c */
+int pd_flush_map(struct pd_stream *stream);
+void pd_flush_unmap(struct pd_stream *stream);
+void pd_flush_slot(struct pd_stream *stream, u32 index);
 
 /* head.c */
 int pd_heads_map(struct pd_stream *stream);

@@ -319,6 +319,29 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 	return leave(result);
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+	static _Thread_local CUstreamCaptureMode current;
+	CUstreamCaptureMode old = current;
+
+	if (!mode || *mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+		return CUDA_ERROR_INVALID_VALUE;
+	current = *mode;
+	*mode = old;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
+{
+	CUresult result = enter_stream(&stream);
+
+	if (!result && !context)
+		result = CUDA_ERROR_INVALID_VALUE;
+	if (!result)
+		*context = stream->context;
+	return leave(result);
+}
+
 static CUresult add_on_word(CUstream stream, struct work work, bool flags_valid)
 {
 	CUresult result = enter_stream(&stream);

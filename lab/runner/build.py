@@ -44,11 +44,13 @@ def _suite() -> str:
     return apt.BASE_SUITE if version <= (2, 36) else "trixie"
 
 
-def _python(options: Options) -> list[Path]:
+def _python(options: Options, product: Path | None) -> list[Path]:
     if not any(path.suffix == ".py" for path in options.programs):
         return []
     system = python.system(_suite(), options.arch)
-    return [system] if options.bare else [system, python.package(_suite(), options.arch)]
+    if product is None:
+        return [system]
+    return [system, python.package(_suite(), options.arch, product / "usr/lib/libpeerdma.so")]
 
 
 def _userland(arch: Arch) -> Path:
@@ -82,5 +84,5 @@ def everything(options: Options) -> Parts:
         product=product,
         libcuda=libcuda,
         programs=_programs(options, product, libcuda),
-        python=_python(options),
+        python=_python(options, product),
     )

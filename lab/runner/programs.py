@@ -101,11 +101,13 @@ def libcuda(arch: Arch) -> Path | None:
     )
 
 
-def glue(arch: Arch) -> Path:
-    files = sources.under("python/*.[ch]", "include/peerdma*.h")
-    units = sources.under("python/*.c").values()
+def extension(arch: Arch, headers: Sequence[Path], library: Path) -> Path:
+    """Compile the Python package's C part against these folders of Python's headers."""
+    files = sources.under("python/native/*", "lib/list.h", "include/peerdma*.h", "include/peerdma/*")
+    units = sources.under("python/native/*.c").values()
     flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{ROOT}/include"]
-    return _compile(arch, "libglue.so", sources.fingerprint(files), [*_CFLAGS, *flags, *units])
+    flags += [f"-idirafter{folder}" for folder in headers]
+    return _compile(arch, "_native.so", sources.fingerprint(files), [*_CFLAGS, *flags, *units, library])
 
 
 def program(arch: Arch, source: Path, libraries: Sequence[Path]) -> Path:

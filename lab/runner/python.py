@@ -66,16 +66,22 @@ def system(suite: str, arch: Arch) -> Path:
     return cache.entry("python", inputs, f"preparing Python for {arch.name}", build, keep=4)
 
 
-def package(suite: str, arch: Arch) -> Path:
+def _headers(suite: str, arch: Arch) -> list[Path]:
+    version = _interpreter(_unpack(suite, arch)).name
+    include = apt.unpack(apt.Archive(suite, arch.debian), f"lib{version}-dev") / "usr/include"
+    return [include / version, include]
+
+
+def package(suite: str, arch: Arch, library: Path) -> Path:
     """Return a root folder with the peerdma package, which loads the guest's libpeerdma."""
     files = sources.under("python/peerdma/*.py")
-    glue = programs.glue(arch)
+    extension = programs.extension(arch, _headers(suite, arch), library)
 
     def build(root: Path, log: Log) -> None:
         sources.mirror({name.removeprefix("python/"): files[name] for name in files}, root / _SITE)
-        shutil.copy(glue, root / _SITE / "peerdma")
+        shutil.copy(extension, root / _SITE / "peerdma")
         _compile(suite, root, log)
 
-    inputs = [suite, glue, sources.fingerprint(files)]
+    inputs = [suite, extension, sources.fingerprint(files)]
     title = f"building the Python package for {arch.name}"
     return cache.entry("python-package", inputs, title, build, keep=24)

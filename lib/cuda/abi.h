@@ -9,11 +9,15 @@
 #include <stddef.h>
 
 /* X(our name, value), for CUDA_ and CU_ constants. */
-#define PD_CUDA_ERRORS(X)         \
-	X(ERROR_OUT_OF_MEMORY, 2) \
-	X(ERROR_NO_DEVICE, 100)
+#define PD_CUDA_ERRORS(X)           \
+	X(ERROR_OUT_OF_MEMORY, 2)   \
+	X(ERROR_NO_DEVICE, 100)     \
+	X(ERROR_NOT_READY, 600)     \
+	X(ERROR_NOT_SUPPORTED, 801) \
+	X(ERROR_STREAM_CAPTURE_IMPLICIT, 906)
 
 #define PD_CUDA_CONSTANTS(X)                                          \
+	X(DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, 17)                   \
 	X(DEVICE_ATTRIBUTE_INTEGRATED, 18)                            \
 	X(DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)              \
 	X(DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)              \
@@ -29,6 +33,22 @@
 	X(FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX, 0)         \
 	X(FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100)                 \
 	X(STREAM_NON_BLOCKING, 1)                                     \
+	X(STREAM_CAPTURE_MODE_RELAXED, 2)                             \
+	X(GRAPH_NODE_TYPE_KERNEL, 0)                                  \
+	X(GRAPH_NODE_TYPE_MEMCPY, 1)                                  \
+	X(GRAPH_NODE_TYPE_MEMSET, 2)                                  \
+	X(GRAPH_NODE_TYPE_HOST, 3)                                    \
+	X(GRAPH_NODE_TYPE_GRAPH, 4)                                   \
+	X(GRAPH_NODE_TYPE_EMPTY, 5)                                   \
+	X(GRAPH_NODE_TYPE_WAIT_EVENT, 6)                              \
+	X(GRAPH_NODE_TYPE_EVENT_RECORD, 7)                            \
+	X(GRAPH_NODE_TYPE_MEM_ALLOC, 10)                              \
+	X(GRAPH_NODE_TYPE_MEM_FREE, 11)                               \
+	X(GRAPH_NODE_TYPE_BATCH_MEM_OP, 12)                           \
+	X(GRAPH_NODE_TYPE_CONDITIONAL, 13)                            \
+	X(GRAPH_COND_TYPE_IF, 0)                                      \
+	X(GRAPH_COND_TYPE_WHILE, 1)                                   \
+	X(GRAPH_COND_ASSIGN_DEFAULT, 1)                               \
 	X(EVENT_DISABLE_TIMING, 2)                                    \
 	X(STREAM_WAIT_VALUE_GEQ, 0)                                   \
 	X(STREAM_WAIT_VALUE_FLUSH, 1 << 30)                           \
@@ -59,7 +79,38 @@ typedef unsigned long long pd_cu_pointer;
 typedef struct CUctx_st *pd_cu_context;
 typedef struct CUstream_st *pd_cu_stream;
 typedef struct CUevent_st *pd_cu_event;
+typedef struct CUmod_st *pd_cu_module;
+typedef struct CUfunc_st *pd_cu_function;
+typedef struct CUgraph_st *pd_cu_graph;
+typedef struct CUgraphNode_st *pd_cu_node;
+typedef struct CUgraphExec_st *pd_cu_executable;
+typedef unsigned long pd_cu_condition;
 struct CUuuid_st;
+struct CUgraphEdgeData_st;
+struct CUgraphNodeParams_st;
+struct CUDA_KERNEL_NODE_PARAMS_v2_st;
+
+#define PD_CU_STREAM_LEGACY ((pd_cu_stream)1)
+#define PD_CU_STREAM_PER_THREAD ((pd_cu_stream)2)
+
+/* CUDA_KERNEL_NODE_PARAMS. Before CUDA 12 it ends at @extra. */
+struct pd_cu_kernel_node {
+	pd_cu_function function;
+	unsigned grid[3], block[3], shared_bytes;
+	void **arguments, **extra;
+	void *kernel;
+	pd_cu_context context;
+};
+
+/* CUgraphNodeParams, for a conditional node. */
+struct pd_cu_conditional_node {
+	unsigned node_type, reserved0[3];
+	pd_cu_condition condition;
+	unsigned type, size;
+	pd_cu_graph *bodies;
+	pd_cu_context context;
+	long long reserved1[26];
+};
 
 /* X(name after "cu", suffix of the symbol, parameters). Each returns a CUresult. */
 #define PD_CUDA_FUNCTIONS(X)                                                      \
@@ -74,6 +125,16 @@ struct CUuuid_st;
 	X(DeviceTotalMem, _v2, (size_t *, int))                                   \
 	X(DevicePrimaryCtxRetain, , (pd_cu_context *, int))                       \
 	X(DevicePrimaryCtxGetState, , (int, unsigned *, int *))                   \
+	X(CtxGetCurrent, , (pd_cu_context *))                                     \
+	X(CtxGetDevice, , (int *))                                                \
+	X(ThreadExchangeStreamCaptureMode, , (unsigned *))                        \
+	X(EventCreate, , (pd_cu_event *, unsigned))                               \
+	X(EventDestroy, _v2, (pd_cu_event))                                       \
+	X(EventRecord, , (pd_cu_event, pd_cu_stream))                             \
+	X(EventQuery, , (pd_cu_event))                                            \
+	X(EventSynchronize, , (pd_cu_event))                                      \
+	X(StreamGetCtx, , (pd_cu_stream, pd_cu_context *))                        \
+	X(StreamQuery, , (pd_cu_stream))                                          \
 	X(CtxPushCurrent, _v2, (pd_cu_context))                                   \
 	X(CtxPopCurrent, _v2, (pd_cu_context *))                                  \
 	X(PointerGetAttributes, , (unsigned, unsigned *, void **, pd_cu_pointer)) \
@@ -95,16 +156,40 @@ struct CUuuid_st;
 	X(MemcpyHtoDAsync, _v2, (pd_cu_pointer, const void *, size_t, pd_cu_stream))
 
 /* Those that an older library may lack. */
-#define PD_CUDA_OPTIONAL_FUNCTIONS(X)                                                 \
-	X(CtxGetCurrent, , (pd_cu_context *))                                         \
-	X(CtxRecordEvent, , (pd_cu_context, pd_cu_event))                             \
-	X(EventCreate, , (pd_cu_event *, unsigned))                                   \
-	X(EventDestroy, _v2, (pd_cu_event))                                           \
-	X(StreamWaitEvent, , (pd_cu_stream, pd_cu_event, unsigned))                   \
-	X(FlushGPUDirectRDMAWrites, , (unsigned, unsigned))                           \
-	X(StreamWaitValue32, _v2, (pd_cu_stream, pd_cu_pointer, unsigned, unsigned))  \
-	X(StreamWriteValue32, _v2, (pd_cu_stream, pd_cu_pointer, unsigned, unsigned)) \
-	X(MemGetHandleForAddressRange, ,                                              \
+#define PD_CUDA_OPTIONAL_FUNCTIONS(X)                                                        \
+	X(CtxRecordEvent, , (pd_cu_context, pd_cu_event))                                    \
+	X(MemFreeAsync, , (pd_cu_pointer, pd_cu_stream))                                     \
+	X(StreamWaitEvent, , (pd_cu_stream, pd_cu_event, unsigned))                          \
+	X(FlushGPUDirectRDMAWrites, , (unsigned, unsigned))                                  \
+	X(StreamWaitValue32, _v2, (pd_cu_stream, pd_cu_pointer, unsigned, unsigned))         \
+	X(StreamWriteValue32, _v2, (pd_cu_stream, pd_cu_pointer, unsigned, unsigned))        \
+	X(GraphConditionalHandleCreate, ,                                                    \
+	  (pd_cu_condition *, pd_cu_graph, pd_cu_context, unsigned, unsigned))               \
+	X(GraphAddNode, _v2,                                                                 \
+	  (pd_cu_node *, pd_cu_graph, const pd_cu_node *, const struct CUgraphEdgeData_st *, \
+	   size_t, struct CUgraphNodeParams_st *))                                           \
+	X(MemGetHandleForAddressRange, ,                                                     \
 	  (void *, pd_cu_pointer, size_t, unsigned, unsigned long long))
+
+/* Those that only loops need. */
+#define PD_CUDA_LOOP_FUNCTIONS(X)                                                             \
+	X(ModuleLoadData, , (pd_cu_module *, const void *))                                   \
+	X(ModuleGetFunction, , (pd_cu_function *, pd_cu_module, const char *))                \
+	X(ModuleUnload, , (pd_cu_module))                                                     \
+	X(StreamBeginCapture, _v2, (pd_cu_stream, unsigned))                                  \
+	X(StreamEndCapture, , (pd_cu_stream, pd_cu_graph *))                                  \
+	X(GraphCreate, , (pd_cu_graph *, unsigned))                                           \
+	X(GraphDestroy, , (pd_cu_graph))                                                      \
+	X(GraphGetNodes, , (pd_cu_graph, pd_cu_node *, size_t *))                             \
+	X(GraphNodeGetType, , (pd_cu_node, unsigned *))                                       \
+	X(GraphChildGraphNodeGetGraph, , (pd_cu_node, pd_cu_graph *))                         \
+	X(GraphAddChildGraphNode, ,                                                           \
+	  (pd_cu_node *, pd_cu_graph, const pd_cu_node *, size_t, pd_cu_graph))               \
+	X(GraphAddKernelNode, _v2,                                                            \
+	  (pd_cu_node *, pd_cu_graph, const pd_cu_node *, size_t,                             \
+	   const struct CUDA_KERNEL_NODE_PARAMS_v2_st *))                                     \
+	X(GraphInstantiateWithFlags, , (pd_cu_executable *, pd_cu_graph, unsigned long long)) \
+	X(GraphLaunch, , (pd_cu_executable, pd_cu_stream))                                    \
+	X(GraphExecDestroy, , (pd_cu_executable))
 
 #endif

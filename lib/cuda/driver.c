@@ -26,7 +26,12 @@ static const char *bind_symbols(void *library)
 #define NEED(name, suffix, parameters) missing = pd_cu.name ? missing : "cu" #name #suffix;
 	PD_CUDA_FUNCTIONS(BIND)
 	PD_CUDA_OPTIONAL_FUNCTIONS(BIND)
+	PD_CUDA_LOOP_FUNCTIONS(BIND)
 	PD_CUDA_FUNCTIONS(NEED)
+
+	/* Before CUDA 12 this has no suffix. */
+	if (!pd_cu.GraphAddKernelNode)
+		BIND(GraphAddKernelNode, , )
 
 	/* Before CUDA 11.7, as in JetPack 5, these have no suffix. */
 	pd_cu.old_memory_operations = !pd_cu.StreamWaitValue32;
@@ -111,7 +116,22 @@ struct pd_pointer pd_cuda_pointer(const void *ptr)
 	return p;
 }
 
-/* Make @context current, or with NULL the GPU's primary one, until pd_gpu_leave(). */
+/* While any thread captures a graph, CUDA refuses many calls unless their thread is "relaxed". */
+static _Thread_local unsigned depth, outer_capture_mode;
+
+/* Make @context current until pd_gpu_leave(). Returns a CUresult. */
+unsigned pd_cuda_enter(pd_cu_context context)
+{
+	unsigned result = pd_cu.CtxPushCurrent(context);
+
+	if (!result && !depth++) {
+		outer_capture_mode = PD_CU_STREAM_CAPTURE_MODE_RELAXED;
+		pd_cu.ThreadExchangeStreamCaptureMode(&outer_capture_mode);
+	}
+	return result;
+}
+
+/* The same, but NULL is the GPU's primary context, and a failure sets a message. */
 int pd_gpu_enter(const struct pd_gpu *gpu, pd_cu_context context)
 {
 	unsigned result = 0;
@@ -133,7 +153,7 @@ int pd_gpu_enter(const struct pd_gpu *gpu, pd_cu_context context)
 		pthread_mutex_unlock(&lock);
 	}
 	if (!result)
-		result = pd_cu.CtxPushCurrent(context);
+		result = pd_cuda_enter(context);
 	return result ? pd_fail_cuda(result, "use the GPU's context") : 0;
 }
 
@@ -141,7 +161,45 @@ void pd_gpu_leave(void)
 {
 	pd_cu_context context;
 
+	if (!--depth)
+		pd_cu.ThreadExchangeStreamCaptureMode(&outer_capture_mode);
 	pd_cu.CtxPopCurrent(&context);
+}
+
+/* The thread's context if that is on @gpu, and otherwise NULL. */
+pd_cu_context pd_gpu_current(const struct pd_gpu *gpu)
+{
+	pd_cu_context context;
+	int device;
+
+	if (pd_cu.CtxGetCurrent(&context) || !context || pd_cu.CtxGetDevice(&device))
+		return NULL;
+	return device == gpu->device ? context : NULL;
+}
+
+/* Record *@event in @cuda_stream, after making it in that stream's context if need be. */
+unsigned pd_cuda_mark(pd_cu_event *event, pd_cu_stream cuda_stream)
+{
+	pd_cu_context context;
+	unsigned result;
+
+	if (*event && !pd_cu.EventRecord(*event, cuda_stream))
+		return 0;
+	pd_cuda_unmark(event);
+
+	result = pd_cu.StreamGetCtx(cuda_stream, &context) ?: pd_cuda_enter(context);
+	if (result)
+		return result;
+	result = pd_cu.EventCreate(event, PD_CU_EVENT_DISABLE_TIMING);
+	pd_gpu_leave();
+	return result ?: pd_cu.EventRecord(*event, cuda_stream);
+}
+
+void pd_cuda_unmark(pd_cu_event *event)
+{
+	if (*event)
+		pd_cu.EventDestroy(*event);
+	*event = NULL;
 }
 
 /* On a stream of its own, since the default one waits for work that may be waiting for a frame. */

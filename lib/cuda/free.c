@@ -4,7 +4,8 @@
  *
  * A free waits for all queued work, and holds up other threads' CUDA calls meanwhile. Work that
  * waits for a silent camera would make that last for ever. So while there is such work, memory goes
- * on a list. The next free, allocation or stop empties it.
+ * on a list. The next free, allocation or stop empties it. That is done by a thread, which the
+ * caller leaves behind if it meets other work that takes long.
  */
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -16,23 +17,21 @@
 /* How long the frames that work waits for may take, before their source counts as silent. */
 #define PATIENCE_NS 250000000
 
-struct leftover {
-	struct list node;
-	enum pd_gpu_memory kind;
-	void *pointer;
-	size_t size;
-	unsigned long long allocation;
-};
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list watched = { &watched, &watched };
 static struct list leftovers = { &leftovers, &leftovers };
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static bool sweeping;
+static uint64_t waiting_since; /* the sweeper, for GPU work; or 0 */
 
 static void in_child(void)
 {
 	lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	list_init(&watched);
 	list_init(&leftovers);
+	progress = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	sweeping = false;
+	waiting_since = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -55,8 +54,13 @@ void pd_gpu_unwatch(struct pd_stream *stream)
 	pthread_mutex_lock(&lock);
 	list_remove(&stream->cuda.node);
 	pthread_mutex_unlock(&lock);
-	pd_gpu_free(PD_GPU_REGISTERED, stream->control, stream->control_size,
-		    pd_cuda_pointer(stream->control).allocation);
+	pd_gpu_free(&(struct pd_leftover){
+		.kind = PD_GPU_REGISTERED,
+		.pointer = stream->control,
+		.size = stream->control_size,
+		.allocation = pd_cuda_pointer(stream->control).allocation,
+		.user = stream->cuda.other_context,
+	});
 }
 
 static bool holds_up_work(struct pd_stream *stream, uint64_t deadline)
@@ -64,7 +68,7 @@ static bool holds_up_work(struct pd_stream *stream, uint64_t deadline)
 	uint32_t awaited = PD_LOAD(stream->control->done_tail), gate;
 
 	if (stream->cuda.resident)
-		return !pd_ring_error(stream);
+		return !stream->cuda.breaks_off && !pd_ring_error(stream);
 	while (!pd_reached(gate = PD_LOAD(stream->control->gate), awaited)) {
 		/* A source that has sent nothing since the last wait is not waited for again. */
 		if ((stream->cuda.was_silent && stream->cuda.silent_at == gate) ||
@@ -89,15 +93,43 @@ static bool work_is_held_up(void)
 	return false;
 }
 
-static void give_back(const struct leftover *memory)
+static void set_waiting_since(uint64_t time)
+{
+	pthread_mutex_lock(&lock);
+	waiting_since = time;
+	pthread_cond_broadcast(&progress);
+	pthread_mutex_unlock(&lock);
+}
+
+/* This wait, unlike a free's own, holds up no other thread. */
+static void finish_work(pd_cu_context context)
+{
+	if (!context || pd_cuda_enter(context))
+		return;
+	set_waiting_since(pd_now());
+	pd_cu.CtxSynchronize();
+	set_waiting_since(0);
+	pd_gpu_leave();
+}
+
+/* Returns NULL after a device reset, when the address may be somebody else's. */
+static pd_cu_context owner_of(const struct pd_leftover *memory)
 {
 	struct pd_pointer now = pd_cuda_pointer(memory->pointer);
 
-	/* After a device reset, the address may be somebody else's. */
-	if (now.context && now.allocation == memory->allocation &&
-	    !pd_cu.CtxPushCurrent(now.context)) {
-		/* This wait, unlike the free's own, holds up no other thread. */
-		pd_cu.CtxSynchronize();
+	return now.allocation == memory->allocation ? now.context : NULL;
+}
+
+static void give_back(const struct pd_leftover *memory)
+{
+	pd_cu_context context;
+
+	finish_work(memory->user);
+	finish_work(owner_of(memory));
+	context = owner_of(memory);
+	if (context && !pd_cuda_enter(context)) {
+		if (memory->module)
+			pd_cu.ModuleUnload(memory->module);
 		if (memory->kind == PD_GPU_DEVICE)
 			pd_cu.MemFree((uintptr_t)memory->pointer);
 		else if (memory->kind == PD_GPU_HOST)
@@ -110,6 +142,24 @@ static void give_back(const struct leftover *memory)
 		munmap(memory->pointer, memory->size);
 }
 
+/* A free in a CUDA stream waits for that stream alone, and disturbs no graph capture. */
+static bool free_in_stream(const struct pd_leftover *memory)
+{
+	pd_cu_context context = owner_of(memory);
+	pd_cu_stream stream;
+	bool freed = false;
+
+	if (!pd_cu.MemFreeAsync || !context || pd_cuda_enter(context))
+		return false;
+	if (!pd_cu.StreamCreate(&stream, PD_CU_STREAM_NON_BLOCKING)) {
+		freed = !pd_cu.MemFreeAsync((uintptr_t)memory->pointer, stream);
+		pd_cu.StreamSynchronize(stream);
+		pd_cu.StreamDestroy(stream);
+	}
+	pd_gpu_leave();
+	return freed;
+}
+
 bool pd_gpu_has_leftovers(void)
 {
 	bool has;
@@ -120,11 +170,11 @@ bool pd_gpu_has_leftovers(void)
 	return has;
 }
 
-void pd_gpu_free_leftovers(void)
+static void *sweep(void *unused)
 {
 	pthread_mutex_lock(&lock);
 	while (!list_empty(&leftovers) && !work_is_held_up()) {
-		struct leftover *memory = container_of(leftovers.next, typeof(*memory), node);
+		struct pd_leftover *memory = container_of(leftovers.next, typeof(*memory), node);
 
 		list_remove(&memory->node);
 		pthread_mutex_unlock(&lock);
@@ -132,24 +182,34 @@ void pd_gpu_free_leftovers(void)
 		free(memory);
 		pthread_mutex_lock(&lock);
 	}
+	sweeping = false;
+	pthread_cond_broadcast(&progress);
+	pthread_mutex_unlock(&lock);
+	return unused;
+}
+
+void pd_gpu_free_leftovers(void)
+{
+	pthread_mutex_lock(&lock);
+	if (!sweeping && !list_empty(&leftovers))
+		sweeping = !pd_thread_start(NULL, sweep, NULL);
+	while (sweeping && (!waiting_since || pd_now() < waiting_since + PATIENCE_NS))
+		pd_cond_nap(&progress, &lock, PATIENCE_NS / 8);
 	pthread_mutex_unlock(&lock);
 }
 
-void pd_gpu_free(enum pd_gpu_memory kind, void *pointer, size_t size, unsigned long long allocation)
+void pd_gpu_free(const struct pd_leftover *memory)
 {
-	const struct leftover memory = {
-		.kind = kind,
-		.pointer = pointer,
-		.size = size,
-		.allocation = allocation,
-	};
-	struct leftover *copy = malloc(sizeof(*copy));
+	struct pd_leftover *copy;
 
+	if (memory->is_idle && memory->kind == PD_GPU_DEVICE && free_in_stream(memory))
+		return;
+	copy = malloc(sizeof(*copy));
 	if (!copy) {
-		give_back(&memory);
+		give_back(memory);
 		return;
 	}
-	*copy = memory;
+	*copy = *memory;
 	pthread_mutex_lock(&lock);
 	list_append(&leftovers, &copy->node);
 	pthread_mutex_unlock(&lock);

@@ -95,16 +95,14 @@ static bool has_memory_operations(const struct pd_gpu *gpu)
 
 static void find_driver_problem(struct pd_gpu *gpu)
 {
-	int major = pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
-	int minor = pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 	struct peerdma_gpu_driver driver;
 
-	if (major && 10 * major + minor < TURING)
+	if (gpu->capability && gpu->capability < TURING)
 		snprintf(
 			gpu->driver_problem, sizeof(gpu->driver_problem),
 			"GPU memory needs NVIDIA's open kernel modules, which cannot drive a GPU of "
 			"compute capability %d.%d; keep this driver, and use host memory",
-			major, minor);
+			gpu->capability / 10, gpu->capability % 10);
 	else if (read_driver(&driver))
 		judge_driver(&driver, gpu->driver_problem);
 }
@@ -133,6 +131,9 @@ static int describe(struct pd_gpu *gpu, int ordinal)
 		return pd_fail_cuda(result, "find the GPU");
 
 	gpu->ordinal = ordinal;
+	gpu->capability =
+		10 * pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+		pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 	gpu->integrated = pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_INTEGRATED);
 	gpu->rdma = pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED);
 	gpu->dmabuf = pd_gpu_attribute(gpu, PD_CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) &&

@@ -11,6 +11,7 @@
 struct pd_cuda {
 	PD_CUDA_FUNCTIONS(PD_CUDA_MEMBER)
 	PD_CUDA_OPTIONAL_FUNCTIONS(PD_CUDA_MEMBER)
+	PD_CUDA_LOOP_FUNCTIONS(PD_CUDA_MEMBER)
 	bool old_memory_operations; /* the first version, which the driver may have turned off */
 };
 
@@ -23,6 +24,7 @@ extern struct pd_cuda pd_cu;
 struct pd_gpu {
 	int ordinal;
 	int device;
+	int capability; /* compute capability, in tenths */
 	bool integrated, rdma, dmabuf, host_dmabuf;
 	bool memory_operations; /* a CUDA stream can wait for a word, and store one */
 	uint64_t bar1_size;
@@ -49,8 +51,12 @@ struct pd_pointer {
 int pd_cuda_load(void);
 int pd_fail_cuda(unsigned result, const char *doing);
 struct pd_pointer pd_cuda_pointer(const void *ptr);
+unsigned pd_cuda_enter(pd_cu_context context);
 int pd_gpu_enter(const struct pd_gpu *gpu, pd_cu_context context);
 void pd_gpu_leave(void);
+pd_cu_context pd_gpu_current(const struct pd_gpu *gpu);
+unsigned pd_cuda_mark(pd_cu_event *event, pd_cu_stream cuda_stream);
+void pd_cuda_unmark(pd_cu_event *event);
 int pd_gpu_copy(struct pd_buffer *buf, size_t offset, void *host, size_t size, bool to_gpu);
 
 /* free.c */
@@ -60,8 +66,18 @@ enum pd_gpu_memory {
 	PD_GPU_REGISTERED, /* our own mapping, which is unmapped too */
 };
 
-void pd_gpu_free(enum pd_gpu_memory kind, void *pointer, size_t size,
-		 unsigned long long allocation);
+struct pd_leftover {
+	enum pd_gpu_memory kind;
+	void *pointer;
+	size_t size;
+	unsigned long long allocation;
+	bool is_idle;	     /* no GPU work uses it */
+	pd_cu_context user;  /* another context, whose work may use it; or NULL */
+	pd_cu_module module; /* to unload with it; or NULL */
+	struct list node;
+};
+
+void pd_gpu_free(const struct pd_leftover *memory);
 void pd_gpu_free_leftovers(void);
 bool pd_gpu_has_leftovers(void);
 

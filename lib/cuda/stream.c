@@ -11,21 +11,10 @@
  */
 #include <stdlib.h>
 
-#include "../stream/stream.h"
-#include "gpu.h"
-
-#include <peerdma_cuda.h>
+#include "side.h"
 
 /* A launch that finds CUDA's queue full blocks with no timeout, so stay well short of that. */
 #define MAX_AHEAD 64U
-
-/* How work on the GPU comes to see all that the device wrote before the gate. */
-enum visibility {
-	ORDERED,
-	FLUSH_IN_STREAM,
-	FLUSH_BY_HOST,
-	LAUNCH_AFTERWARDS,
-};
 
 /*
  * Choose the buffer that stands for all: the first in GPU memory, since host memory needs no care
@@ -53,97 +42,105 @@ static int choose_buffer(struct pd_stream *stream)
 	return 0;
 }
 
-static enum visibility find_visibility(const struct pd_stream *stream)
-{
-	const struct pd_buffer *buf = stream->cuda.buf;
-
-	/* Memory that is not pinned is written by CUDA itself. */
-	if (buf->host_pointer || !buf->pin.id || pd_stream_is_playback(stream) ||
-	    pd_gpu_attribute(buf->gpu, PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
-		    PD_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)
-		return ORDERED;
-	if (buf->gpu->memory_operations &&
-	    pd_gpu_attribute(buf->gpu, PD_CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES))
-		return FLUSH_IN_STREAM;
-	if (pd_cu.FlushGPUDirectRDMAWrites &&
-	    pd_gpu_attribute(buf->gpu,
-			     PD_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
-		    PD_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST)
-		return FLUSH_BY_HOST;
-	return LAUNCH_AFTERWARDS;
-}
-
-/* Where the GPU finds a part of the control block. */
-static pd_cu_pointer on_gpu(const struct pd_stream *stream, const void *part)
-{
-	return stream->cuda.control + ((uintptr_t)part - (uintptr_t)stream->control);
-}
-
 /* Show the control block to the GPU. */
 static int attach(struct pd_stream *stream)
 {
 	const unsigned flags = PD_CU_MEMHOSTREGISTER_PORTABLE | PD_CU_MEMHOSTREGISTER_DEVICEMAP;
-	unsigned result = pd_cu.MemHostRegister(stream->control, stream->control_size, flags);
+	struct pd_cuda_side *cuda = &stream->cuda;
 	pd_cu_pointer control;
+	unsigned result;
+	int err = choose_buffer(stream) ?: pd_gpu_enter(cuda->buf->gpu, cuda->context);
 
-	if (!result) {
+	if (err)
+		return err;
+	result = pd_cu.CtxGetCurrent(&cuda->context);
+	if (!result && !cuda->is_watched)
+		result = pd_cu.MemHostRegister(stream->control, stream->control_size, flags);
+	if (!result && !cuda->is_watched)
 		pd_gpu_watch(stream);
-		result = pd_cu.MemHostGetDevicePointer(&control, stream->control, 0);
-	}
+	result = result ?: pd_cu.MemHostGetDevicePointer(&control, stream->control, 0);
+	pd_gpu_leave();
 	if (result)
 		return pd_fail_cuda(result, "show the stream's control block to the GPU");
 
-	stream->cuda.visibility = find_visibility(stream);
-	stream->cuda.control = control;
+	cuda->stores = cuda->stores ?: calloc(2 * ((size_t)stream->mask + 1), sizeof(pd_cu_event));
+	cuda->waiters = cuda->waiters ?: calloc(stream->config.slots, sizeof(pd_cu_stream));
+	if (!cuda->stores || !cuda->waiters)
+		return pd_fail_memory();
+
+	cuda->visibility = pd_ordering_find(stream);
+	cuda->control = control;
 	pd_ring_wake(&stream->device);
 	return 0;
 }
 
-static void leave(struct pd_stream *stream)
+void pd_cuda_end(struct pd_stream *stream)
+{
+	for (size_t i = 0; stream->cuda.stores && i < 2 * ((size_t)stream->mask + 1); i++)
+		pd_cuda_unmark(&stream->cuda.stores[i]);
+	free(stream->cuda.stores);
+	free(stream->cuda.waiters);
+	pd_gpu_unwatch(stream);
+}
+
+void pd_side_leave(struct pd_stream *stream)
 {
 	pthread_mutex_unlock(&stream->cuda.lock);
 	pd_gpu_leave();
 }
 
-/* Take the lock and make the buffer's context current, until leave(). */
-static int enter(struct pd_stream *stream)
+/* Take the lock. Keep the thread's context if it is on the right GPU, or else enter the buffer's.
+ */
+int pd_side_enter(struct pd_stream *stream)
 {
+	struct pd_cuda_side *cuda = &stream->cuda;
 	int err;
 
 	if (pd_context_is_inherited(stream->ctx))
 		return pd_context_check(stream->ctx);
 
-	pthread_mutex_lock(&stream->cuda.lock);
-	err = stream->cuda.control ? 0 : choose_buffer(stream);
+	pthread_mutex_lock(&cuda->lock);
+	err = cuda->control ? 0 : attach(stream);
 	if (!err)
-		err = pd_gpu_enter(stream->cuda.buf->gpu, stream->cuda.context);
-	if (err) {
-		pthread_mutex_unlock(&stream->cuda.lock);
-		return err;
-	}
-	err = stream->cuda.control ? 0 : attach(stream);
+		err = pd_gpu_enter(cuda->buf->gpu, pd_gpu_current(cuda->buf->gpu) ?: cuda->context);
 	if (err)
-		leave(stream);
+		pthread_mutex_unlock(&cuda->lock);
 	return err;
 }
 
-static int check_cuda_stream(pd_cu_stream cuda_stream)
+/* Under the lock. A free must wait for the work of every context that has used the memory. */
+int pd_side_note_context(struct pd_stream *stream, pd_cu_context context)
+{
+	if (context == stream->cuda.context || context == stream->cuda.other_context)
+		return 0;
+	if (stream->cuda.other_context)
+		return pd_fail(-EINVAL, "a stream serves its buffer's CUDA context and one other; "
+					"make a new stream for this one");
+
+	stream->cuda.other_context = context;
+	for (uint32_t i = 0; i < stream->map_count; i++)
+		stream->maps[i]->buf->other_context = context;
+	return 0;
+}
+
+static int check_cuda_stream(struct pd_stream *stream, pd_cu_stream cuda_stream)
 {
 	unsigned capture = 0, result = pd_cu.StreamIsCapturing(cuda_stream, &capture);
+	pd_cu_context context;
 
-	if (result)
-		return pd_fail_cuda(result, "use the CUDA stream");
-	if (capture)
+	if (!result && capture)
 		return pd_fail(-EINVAL, "a graph would wait for the same frame at each launch; "
 					"acquire and queue outside the capture");
-	return 0;
+	result = result ?: pd_cu.StreamGetCtx(cuda_stream, &context);
+	return result ? pd_fail_cuda(result, "use the CUDA stream") :
+			pd_side_note_context(stream, context);
 }
 
 static unsigned wait_for_gate(struct pd_stream *stream, pd_cu_stream cuda_stream, uint32_t number,
 			      unsigned flags)
 {
-	return pd_cu.StreamWaitValue32(cuda_stream, on_gpu(stream, &stream->control->gate), number,
-				       PD_CU_STREAM_WAIT_VALUE_GEQ | flags);
+	return pd_cu.StreamWaitValue32(cuda_stream, pd_side_address(stream, &stream->control->gate),
+				       number, PD_CU_STREAM_WAIT_VALUE_GEQ | flags);
 }
 
 /* Whether GPU work may be left waiting for this frame, which has not come yet. */
@@ -158,7 +155,7 @@ static bool may_wait_for(const struct pd_stream *stream, uint32_t number)
 static int try_acquire(struct pd_stream *stream, pd_cu_stream cuda_stream,
 		       struct peerdma_frame **out, uint32_t *number)
 {
-	bool flush = stream->cuda.visibility == FLUSH_IN_STREAM;
+	bool flush = stream->cuda.visibility == PD_FLUSH_IN_STREAM;
 	struct peerdma_frame *frame;
 	uint32_t tail, slot;
 
@@ -190,6 +187,8 @@ static int try_acquire(struct pd_stream *stream, pd_cu_stream cuda_stream,
 	frame->length = stream->config.frame_size;
 	frame->sequence = frame->position = frame->timestamp_ns = 0;
 	frame->lost = frame->flags = 0;
+	stream->cuda.waiters[slot] =
+		pd_cuda_is_default(cuda_stream) ? PD_CU_STREAM_LEGACY : cuda_stream;
 	stream->held[slot] = true;
 	*out = frame;
 	return 0;
@@ -202,12 +201,12 @@ static int acquire_ahead(struct pd_stream *stream, pd_cu_stream cuda_stream, int
 	struct pd_wait wait = pd_wait_begin(timeout_ms);
 
 	for (uint64_t nap = PD_SHORTEST_NAP_NS;; nap = MIN(2 * nap, PD_LONGEST_NAP_NS)) {
-		int err = enter(stream);
+		int err = pd_side_enter(stream);
 
 		if (err)
 			return err;
 		err = try_acquire(stream, cuda_stream, out, number);
-		leave(stream);
+		pd_side_leave(stream);
 		if (err != -EAGAIN)
 			return err;
 		err = pd_ring_nap(&wait, NULL, nap);
@@ -221,21 +220,17 @@ static int acquire_on_cpu(struct pd_stream *stream, int timeout_ms, struct peerd
 			  uint32_t *number)
 {
 	int err = peerdma_stream_acquire(stream->handle.value, timeout_ms, out);
-	unsigned result;
 
 	if (err)
 		return err;
 	*number = stream->records[(*out)->slot].ticket;
-	if (stream->cuda.visibility != FLUSH_BY_HOST)
+	if (stream->cuda.visibility != PD_FLUSH_BY_HOST)
 		return 0;
 
-	err = enter(stream);
+	err = pd_side_enter(stream);
 	if (!err) {
-		result = pd_cu.FlushGPUDirectRDMAWrites(
-			PD_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
-			PD_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
-		leave(stream);
-		err = result ? pd_fail_cuda(result, "flush the device's writes") : 0;
+		err = pd_ordering_flush_by_host();
+		pd_side_leave(stream);
 	}
 	if (err)
 		peerdma_stream_queue(stream->handle.value, *out);
@@ -245,7 +240,8 @@ static int acquire_on_cpu(struct pd_stream *stream, int timeout_ms, struct peerd
 static bool can_wait_in_stream(const struct pd_stream *stream)
 {
 	return stream->cuda.buf->gpu->memory_operations &&
-	       (stream->cuda.visibility == ORDERED || stream->cuda.visibility == FLUSH_IN_STREAM);
+	       (stream->cuda.visibility == PD_ORDERED ||
+		stream->cuda.visibility == PD_FLUSH_IN_STREAM);
 }
 
 int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda_stream,
@@ -260,7 +256,7 @@ int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda
 	if (!err && ticket)
 		err = pd_copy_out(ticket, &ours, sizeof(ours));
 	if (!err)
-		err = enter(stream);
+		err = pd_side_enter(stream);
 	if (err)
 		return err;
 	if (stream->cuda.is_mixed)
@@ -269,8 +265,8 @@ int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda
 			"no one GPU sees all of this stream's buffers; use peerdma_stream_acquire()");
 	else
 		err = stream->cuda.resident ? pd_ring_fail_resident() :
-					      check_cuda_stream(cuda_stream);
-	leave(stream);
+					      check_cuda_stream(stream, cuda_stream);
+	pd_side_leave(stream);
 	if (err)
 		return err;
 
@@ -279,7 +275,8 @@ int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda
 	else
 		err = acquire_on_cpu(stream, timeout_ms, out, &ours.number);
 	if (!err && ticket) {
-		ours.record = (void *)(uintptr_t)on_gpu(stream, &stream->records[(*out)->slot]);
+		ours.record =
+			(void *)(uintptr_t)pd_side_address(stream, &stream->records[(*out)->slot]);
 		pd_copy_out(ticket, &ours, sizeof(ours));
 	}
 	return err;
@@ -307,7 +304,8 @@ static unsigned store(struct pd_stream *stream, pd_cu_stream cuda_stream, void *
 	unsigned result;
 
 	if (stream->cuda.buf->gpu->memory_operations)
-		return pd_cu.StreamWriteValue32(cuda_stream, on_gpu(stream, word), value, 0);
+		return pd_cu.StreamWriteValue32(cuda_stream, pd_side_address(stream, word), value,
+						0);
 
 	later = malloc(sizeof(*later));
 	if (!later)
@@ -340,29 +338,30 @@ static unsigned hand_over(struct pd_stream *stream, pd_cu_stream cuda_stream, ui
 	if (!result)
 		result = store(stream, cuda_stream, &stream->queued[position & stream->mask],
 			       PEERDMA_QUEUED(position, slot));
-	return result;
+	return result ?:
+			pd_cuda_mark(&stream->cuda.stores[position & (2 * stream->mask + 1)],
+				     cuda_stream);
 }
 
 int peerdma_cuda_queue(struct peerdma_stream *handle, struct CUstream_st *cuda_stream,
 		       struct peerdma_frame *frame)
 {
 	PD_USE(stream, stream, handle);
-	int err = stream && frame ? enter(stream) : pd_fail_use(stream, handle);
+	int err = stream && frame ? pd_side_enter(stream) : pd_fail_use(stream, handle);
 	uint32_t position, slot;
 	unsigned result = 0;
 	uint64_t length;
 
 	if (err)
 		return err;
-	err = check_cuda_stream(cuda_stream);
-	if (!err)
-		err = pd_ring_reserve(stream, frame, true, &position, &slot);
+	err = check_cuda_stream(stream, cuda_stream) ?: pd_ring_take_back(stream, frame, &slot);
 	if (!err) {
-		length = pd_ring_turn(stream, pd_ring_number(stream, position))->length;
+		length = frame->length;
+		pd_ring_reserve(stream, slot, length, true, &position);
 		result = hand_over(stream, cuda_stream, position, slot, length);
 		stream->cuda.has_hole |= result != 0;
 	}
-	leave(stream);
+	pd_side_leave(stream);
 
 	if (result) {
 		/* The device would wait at the missing entry for ever. */
@@ -419,7 +418,7 @@ static int finish_other_gpu(struct pd_stream *stream, const struct peerdma_frame
 int peerdma_cuda_queue_after_all(struct peerdma_stream *handle, struct peerdma_frame *frame)
 {
 	PD_USE(stream, stream, handle);
-	int err = stream && frame ? enter(stream) : pd_fail_use(stream, handle);
+	int err = stream && frame ? pd_side_enter(stream) : pd_fail_use(stream, handle);
 	pd_cu_stream follower = NULL;
 	unsigned result;
 
@@ -449,10 +448,11 @@ static int become_resident(struct pd_stream *stream, struct peerdma_cuda_ring *r
 		.frame_size = stream->config.frame_size,
 		.stride = stream->config.stride,
 		.data = stream->program.frames[0].gpu_pointer,
-		.control = (void *)(uintptr_t)on_gpu(stream, stream->control),
-		.queued = (void *)(uintptr_t)on_gpu(stream, stream->queued),
-		.records = (void *)(uintptr_t)on_gpu(stream, stream->records),
+		.control = (void *)(uintptr_t)pd_side_address(stream, stream->control),
+		.queued = (void *)(uintptr_t)pd_side_address(stream, stream->queued),
+		.records = (void *)(uintptr_t)pd_side_address(stream, stream->records),
 	};
+	pd_cu_context context;
 	int err;
 
 	/* Kernels find a slot at data + slot * stride. */
@@ -460,16 +460,19 @@ static int become_resident(struct pd_stream *stream, struct peerdma_cuda_ring *r
 		return pd_fail(
 			-EOPNOTSUPP,
 			"a resident kernel needs a stream in one buffer; for a list, use peerdma_cuda_acquire()");
-	if (stream->cuda.visibility != ORDERED)
+	if (stream->cuda.visibility != PD_ORDERED)
 		return pd_fail(-EOPNOTSUPP,
 			       "on this GPU (%s) a running kernel may see a device's writes late; "
 			       "use peerdma_cuda_acquire(), or host memory",
 			       stream->cuda.buf->gpu->name);
+	if (stream->cuda.has_loop)
+		return pd_ring_fail_resident();
 	if (PD_LOAD(stream->control->done_tail))
 		return pd_fail(-EBUSY, "frames have been acquired from this stream; give a "
 				       "resident kernel a new one");
 
-	err = pd_copy_out(ring, &ours, sizeof(ours));
+	pd_cu.CtxGetCurrent(&context);
+	err = pd_side_note_context(stream, context) ?: pd_copy_out(ring, &ours, sizeof(ours));
 	if (!err)
 		stream->cuda.resident = true;
 	return err;
@@ -478,13 +481,45 @@ static int become_resident(struct pd_stream *stream, struct peerdma_cuda_ring *r
 int peerdma_cuda_get_ring(struct peerdma_stream *handle, struct peerdma_cuda_ring *ring)
 {
 	PD_USE(stream, stream, handle);
-	int err = stream && ring ? enter(stream) : pd_fail_use(stream, handle);
+	int err = stream && ring ? pd_side_enter(stream) : pd_fail_use(stream, handle);
 
 	if (err)
 		return err;
 	err = become_resident(stream, ring);
-	leave(stream);
+	pd_side_leave(stream);
 	return err;
+}
+
+/* Under the lock. The default stream may have been that of either context. */
+static unsigned finish_waiter(const struct pd_stream *stream, pd_cu_stream cuda_stream)
+{
+	const pd_cu_context contexts[] = { stream->cuda.context, stream->cuda.other_context };
+	unsigned result = 0;
+
+	for (size_t i = 0; !result && i < ARRAY_SIZE(contexts); i++) {
+		if (contexts[i] && !pd_cuda_enter(contexts[i])) {
+			result = pd_cu.StreamSynchronize(cuda_stream);
+			pd_gpu_leave();
+		}
+	}
+	return result;
+}
+
+/* Wait for the GPU's stores, and for the work on frames that were acquired and not queued. */
+static unsigned finish_named_work(struct pd_stream *stream)
+{
+	unsigned result = 0;
+
+	for (size_t i = 0; !result && i < 2 * ((size_t)stream->mask + 1); i++)
+		if (stream->cuda.stores[i])
+			result = pd_cu.EventSynchronize(stream->cuda.stores[i]);
+	for (uint32_t slot = 0; !result && slot < stream->config.slots; slot++) {
+		pd_cu_stream waiter = atomic_exchange(&stream->cuda.waiters[slot], NULL);
+
+		if (waiter)
+			result = finish_waiter(stream, waiter);
+	}
+	return result;
 }
 
 /* Before a restart. Work that waited in vain must have run before the gate closes again. */
@@ -493,19 +528,20 @@ int pd_cuda_settle(struct pd_stream *stream)
 	unsigned result = 0;
 	int err;
 
-	if (!stream->cuda.control)
+	/* A loop never claims a frame that has not come. */
+	if (!stream->cuda.control || stream->cuda.has_loop)
 		return 0;
-	err = enter(stream);
+	err = pd_side_enter(stream);
 	if (err)
 		return err;
 
 	if (pd_ring_is_overdrawn(stream) || stream->cuda.has_hole) {
-		result = pd_cu.CtxSynchronize();
+		result = finish_named_work(stream);
 		if (!result) {
 			pd_ring_rebuild(stream);
 			stream->cuda.has_hole = false;
 		}
 	}
-	leave(stream);
+	pd_side_leave(stream);
 	return result ? pd_fail_cuda(result, "finish the work that waited for frames") : 0;
 }

@@ -10,17 +10,23 @@ static int fill_pattern(struct pd_stream *stream, struct peerdma_frame *frame, v
 	return 0;
 }
 
+static const struct pd_software_channel soft_channels[] = {
+	{ .fill = fill_pattern },
+	{ .fill = pd_wire_fill, .empty = pd_wire_empty, .has_peer = true },
+};
+
 static const struct pd_software soft = {
 	.info = {
 		.size = sizeof(struct peerdma_device_info),
 		.capabilities = PEERDMA_CAN_STREAM | PEERDMA_CAN_SKIP_SYNC,
-		.capture_channels = 1,
+		.capture_channels = ARRAY_SIZE(soft_channels),
+		.playback_channels = ARRAY_SIZE(soft_channels),
 		.dma_bits = 64,
 		.alignment = 1,
 		.name = "soft",
 		.driver = "software source",
 	},
-	.fill = fill_pattern,
+	.channels = soft_channels,
 };
 
 static const struct pd_software *const devices[] = { &soft };

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * The pump that every software device shares. It plays the device's side of a stream, and has the
- * device's fill function draw each frame.
+ * channel's functions draw each frame: fill a capture's slot, or empty a playback's.
  *
  * One thread draws a frame as soon as it has a slot. With a rate, another completes each frame when
  * it is due. That one never calls CUDA, where a copy can be stuck behind the very work that waits
@@ -9,7 +9,6 @@
  */
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -36,6 +35,11 @@ struct staging {
 	int fd;
 	void *data; /* NULL if there is no need */
 };
+
+static const struct pd_software_channel *channel_of(const struct pd_stream *stream)
+{
+	return &stream->dev->software->channels[stream->config.channel];
+}
 
 static bool is_paced(const struct pd_stream *stream)
 {
@@ -156,14 +160,34 @@ static bool can_draw_in(const struct pd_buffer *buf)
 	return buf->host_pointer && buf->owned > PD_OWNS_ADOPTED;
 }
 
+static int copy_from_program(struct pd_buffer *buf, const struct peerdma_frame *frame,
+			     const struct staging *staging)
+{
+	if (!buf->host_pointer)
+		return peerdma_buffer_download(buf->handle.value, frame->offset, staging->data,
+					       frame->length);
+	return pwrite(staging->fd, frame->host_pointer, frame->length, 0) ==
+			       (ssize_t)frame->length ?
+		       0 :
+		       -ESTALE;
+}
+
+/* Fill a capture's slot, or empty a playback's. */
 static int draw(struct pd_stream *stream, struct peerdma_frame *frame, uint64_t sequence,
 		const struct staging *staging)
 {
+	const struct pd_software_channel *channel = channel_of(stream);
 	struct pd_buffer *buf = pd_slot_mapping(stream, frame->slot)->buf;
 	void *data = can_draw_in(buf) ? frame->host_pointer : staging->data;
-	int err =
-		pd_buffer_check(buf) ?: stream->dev->software->fill(stream, frame, data, sequence);
+	int err = pd_buffer_check(buf);
 
+	if (pd_stream_is_playback(stream)) {
+		if (!err && channel->empty && !can_draw_in(buf))
+			err = copy_from_program(buf, frame, staging);
+		return err || !channel->empty ? err : channel->empty(stream, frame, data);
+	}
+
+	err = err ?: channel->fill(stream, frame, data, sequence);
 	if (err || can_draw_in(buf))
 		return err;
 	return buf->host_pointer ?
@@ -216,7 +240,7 @@ static int draw_frames(struct pd_stream *stream, const struct staging *staging)
 		stream->pump->drawn++;
 		if (is_paced(stream))
 			wake_pacer(stream->pump);
-		else if ((err = pd_feed_complete(stream, frame, false)))
+		else if ((err = pd_feed_complete(stream, frame, channel_of(stream)->has_peer)))
 			return err;
 	}
 }
@@ -275,7 +299,6 @@ static void join(struct pd_stream *stream)
 
 static int start(struct pd_stream *stream)
 {
-	sigset_t all, old;
 	int err;
 
 	if (stream->pump->running)
@@ -283,12 +306,7 @@ static int start(struct pd_stream *stream)
 	stream->pump->drawn = stream->completed;
 	pd_feed_set_error(stream, 0);
 
-	/* Signals are for the program's own threads. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &old);
-	err = -pthread_create(&stream->pump->thread, NULL, run, stream);
-	pthread_sigmask(SIG_SETMASK, &old, NULL);
-
+	err = pd_thread_start(&stream->pump->thread, run, stream);
 	stream->pump->running = !err;
 	if (err)
 		pd_feed_set_error(stream, -EPIPE);
@@ -309,6 +327,13 @@ static int stop(struct pd_stream *stream)
 	return 0;
 }
 
+static int cancel(struct pd_stream *stream)
+{
+	stop(stream);
+	pd_feed_rewind(stream);
+	return pd_cuda_settle(stream) ?: pd_feed_cancel(stream);
+}
+
 static void rewind_pump(struct pd_stream *stream)
 {
 	join(stream);
@@ -323,13 +348,23 @@ static void reach_limit(struct pd_stream *stream)
 /* Drawing into GPU memory is a copy by CUDA, which could be stuck behind the waiting work. */
 static bool gpu_may_wait(const struct pd_stream *stream, uint32_t number)
 {
-	return stream->cuda.buf->host_pointer || pd_reached(stream->pump->drawn, number);
+	return stream->cuda.buf->host_pointer ||
+	       pd_reached(pd_ring_number(stream, stream->pump->drawn) - 1, number);
 }
 
 static int connect_pump(struct pd_stream *stream)
 {
-	if (stream->config.channel || pd_stream_is_playback(stream))
+	const struct peerdma_device_info *info = &stream->dev->info;
+
+	if (stream->config.channel >=
+	    (pd_stream_is_playback(stream) ? info->playback_channels : info->capture_channels))
 		return pd_fail_channel(stream);
+	if (channel_of(stream)->has_peer &&
+	    (is_paced(stream) || stream->config.flags & PEERDMA_STREAM_DROP))
+		return pd_fail(
+			-EINVAL,
+			"channel %u of %s waits for its other end, so it takes no rate and drops nothing",
+			stream->config.channel, info->name);
 
 	stream->pump = malloc(sizeof(*stream->pump));
 	if (!stream->pump)
@@ -360,6 +395,7 @@ const struct pd_stream_ops pd_pump_ops = {
 	.rewind = rewind_pump,
 	.start = start,
 	.stop = stop,
+	.cancel = cancel,
 	.revoke = end_run,
 	.reach_limit = reach_limit,
 	.gpu_may_wait = gpu_may_wait,

@@ -5,16 +5,28 @@
 
 #include "../stream/stream.h"
 
-/* A kind of software device. The pump does all but make the bytes. */
-struct pd_software {
-	struct peerdma_device_info info;
+/* A channel of a software device. The pump does all but make the bytes, and take them. */
+struct pd_software_channel {
 	/*
 	 * Write frame @sequence to @data, which is ordinary memory of the stream's frame size. It
 	 * may lower the frame's length and set its flags. After an error the stream ends with -EIO.
 	 */
 	int (*fill)(struct pd_stream *stream, struct peerdma_frame *frame, void *data,
 		    uint64_t sequence);
+	/* Likewise, take a frame that is played. Without this, such frames are thrown away. */
+	int (*empty)(struct pd_stream *stream, struct peerdma_frame *frame, const void *data);
+	bool has_peer; /* these wait for another stream, and what they pass on cannot be undone */
 };
+
+struct pd_software {
+	struct peerdma_device_info info;
+	const struct pd_software_channel *channels;
+};
+
+/* wire.c */
+int pd_wire_fill(struct pd_stream *stream, struct peerdma_frame *frame, void *data,
+		 uint64_t sequence);
+int pd_wire_empty(struct pd_stream *stream, struct peerdma_frame *frame, const void *data);
 
 /* pump.c */
 extern const struct pd_stream_ops pd_pump_ops;

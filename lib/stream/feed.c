@@ -67,7 +67,9 @@ static void publish(struct pd_stream *stream, uint32_t slot, uint64_t length, ui
 	ADD(control->frames, !unsent);
 	ADD(control->bytes, length);
 	__atomic_store_n(&control->active_ns, now, __ATOMIC_RELAXED);
-	stream->position += length;
+	ADD(control->lost_bytes, stream->cut);
+	stream->position += length + stream->cut;
+	stream->cut = 0;
 	stream->completed++;
 	stream->cancelled -= !!stream->cancelled;
 	stream->lost_since = 0;
@@ -216,6 +218,10 @@ int pd_feed_complete(struct pd_stream *stream, struct peerdma_frame *frame, bool
 	uint32_t slot = pd_ring_slot_of(stream, &stream->device, frame);
 	int err;
 
+	/* This fails only for memory that has gone, which ends the stream. */
+	if (stream->reads_back && slot < stream->config.slots)
+		pd_buffer_read_back(pd_slot_mapping(stream, slot)->buf);
+
 	pthread_mutex_lock(&stream->device_lock);
 	err = pd_ring_error(stream);
 	/* A driver hands over what its card had finished, unless GPU work has given up on it. */
@@ -249,6 +255,14 @@ bool pd_feed_lose_if_idle(struct pd_stream *stream, uint32_t frames)
 		lose(stream, frames, frames * stream->config.frame_size);
 	pthread_mutex_unlock(&stream->device_lock);
 	return idle;
+}
+
+/* For bytes that were cut off a long frame. */
+void pd_feed_count_cut(struct pd_stream *stream, uint64_t bytes)
+{
+	pthread_mutex_lock(&stream->device_lock);
+	stream->cut += bytes;
+	pthread_mutex_unlock(&stream->device_lock);
 }
 
 static int check_driver(const struct pd_stream *stream)

@@ -26,10 +26,12 @@ static int wait_until_sent(struct pd_stream *stream, int timeout_ms)
 
 	for (uint64_t nap = PD_SHORTEST_NAP_NS;; nap = MIN(2 * nap, PD_LONGEST_NAP_NS)) {
 		int err = pd_ring_error(stream);
+		/* A slot is queued before it leaves this count, so the count is read first. */
+		bool deferred = stream->deferred.count;
 		uint32_t last = pd_ring_number(stream, stream->queued_head) - 1;
 
 		/* After a failure, slots come back that have not gone out. */
-		if ((!err || err == -EPIPE) &&
+		if ((!err || err == -EPIPE) && !deferred &&
 		    pd_reached(PD_LOAD(stream->control->done_head), last))
 			return 0;
 		if (err)
@@ -61,7 +63,15 @@ int peerdma_stream_drain(struct peerdma_stream *handle, int timeout_ms, uint64_t
 
 static int cancel_locked(struct pd_stream *stream)
 {
-	int err = stream->revoked ?: stream->ops->cancel(stream);
+	int err = stream->revoked;
+
+	/* Slots that the GPU is still filling must come back too, and must not go out. */
+	if (!err && stream->deferred.count) {
+		err = stream->ops->stop(stream);
+		if (!err)
+			pd_deferred_queue_now(stream);
+	}
+	err = err ?: stream->ops->cancel(stream);
 
 	/* CUDA has failed, and its message is set. */
 	if (err == -EREMOTEIO)

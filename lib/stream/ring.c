@@ -117,7 +117,9 @@ int pd_ring_fail_ended(const struct pd_stream *stream, int error)
 
 int pd_ring_fail_resident(void)
 {
-	return pd_fail(-EBUSY, "a resident kernel has this stream's frames; make another stream");
+	return pd_fail(
+		-EBUSY,
+		"a resident kernel or a loop has this stream's frames; release the loop, or make another stream");
 }
 
 /* A frame of a list is still good if its own buffer is. */
@@ -244,6 +246,8 @@ int peerdma_stream_acquire(struct peerdma_stream *handle, int timeout_ms,
 		return pd_ring_fail_resident();
 
 	err = try_acquire(stream, out);
+	if (err == -EAGAIN && timeout_ms && stream->deferred.count)
+		pd_deferred_reap(stream);
 	return err == -EAGAIN ?
 		       pd_ring_wait(stream, &stream->program, try_acquire, timeout_ms, out) :
 		       err;
@@ -260,9 +264,8 @@ uint32_t pd_ring_slot_of(const struct pd_stream *stream, const struct pd_side *s
 	return (uint32_t)(distance / sizeof(*frame));
 }
 
-/* Take a frame back from the program. The caller stores the entry at *@position. */
-int pd_ring_reserve(struct pd_stream *stream, const struct peerdma_frame *frame, bool for_gpu,
-		    uint32_t *position, uint32_t *slot)
+/* Take a frame back from the program. The caller queues its slot, or marks it as held again. */
+int pd_ring_take_back(struct pd_stream *stream, const struct peerdma_frame *frame, uint32_t *slot)
 {
 	uint64_t length, granule = stream->control->granule;
 
@@ -281,24 +284,64 @@ int pd_ring_reserve(struct pd_stream *stream, const struct peerdma_frame *frame,
 			       (unsigned long long)granule);
 	if (!atomic_exchange(&stream->held[*slot], false))
 		return pd_fail(-EINVAL, "slot %u is queued already", *slot);
+	return 0;
+}
 
+/* The caller stores the entry at *@position. */
+int pd_ring_reserve(struct pd_stream *stream, uint32_t slot, uint64_t length, bool for_gpu,
+		    uint32_t *position)
+{
 	*position = stream->queued_head;
 	do {
 		/* A store from the CPU cannot wait for the device to read the entry it replaces. */
-		if (!for_gpu && pd_ring_is_overdrawn(stream) && !pd_ring_error(stream)) {
-			stream->held[*slot] = true;
+		if (!for_gpu && pd_ring_is_overdrawn(stream) && !pd_ring_error(stream))
 			return pd_fail(-EBUSY, "a CUDA stream is waiting for frames ahead of the "
 					       "device; use peerdma_cuda_queue()");
-		}
 	} while (!atomic_compare_exchange_weak(&stream->queued_head, position, *position + 1));
-	set_turn(stream, pd_ring_number(stream, *position), *slot, length);
+	if (stream->cuda.control)
+		stream->cuda.waiters[slot] = NULL;
+	set_turn(stream, pd_ring_number(stream, *position), slot, length);
 	return 0;
+}
+
+/* From the CPU, for a slot that has been taken back. */
+int pd_ring_queue(struct pd_stream *stream, uint32_t slot, uint64_t length)
+{
+	uint32_t position;
+	int err;
+
+	join_queuers(stream);
+	err = pd_ring_reserve(stream, slot, length, false, &position);
+	if (!err && pd_stream_is_playback(stream)) {
+		stream->records[slot].length = length;
+		peerdma_barrier_to_device();
+	}
+	if (!err)
+		PD_STORE(stream->queued[position & stream->mask], PEERDMA_QUEUED(position, slot));
+	stream->queuers--;
+	if (!err)
+		pd_ring_wake(&stream->device);
+	return err;
+}
+
+/*
+ * Bring the books up to date after a loop, which has acquired from @tail on and queued from @head
+ * on, @count times. @order has the slots as their turns now come.
+ */
+void pd_ring_advance(struct pd_stream *stream, uint32_t tail, uint32_t head, uint32_t count,
+		     const uint32_t *order)
+{
+	PD_STORE(stream->control->done_tail, tail + count);
+	stream->queued_head = head + count;
+	for (uint32_t i = 0; i < stream->config.slots; i++)
+		set_turn(stream, tail + count + 1 + i, order[i],
+			 PD_LOAD(stream->records[order[i]].length));
 }
 
 int peerdma_stream_queue(struct peerdma_stream *handle, struct peerdma_frame *frame)
 {
 	PD_USE(stream, stream, handle);
-	uint32_t slot, position;
+	uint32_t slot;
 	int err;
 
 	if (!stream || !frame)
@@ -306,19 +349,14 @@ int peerdma_stream_queue(struct peerdma_stream *handle, struct peerdma_frame *fr
 	if (pd_context_is_inherited(stream->ctx))
 		return pd_context_check(stream->ctx);
 
-	join_queuers(stream);
-	err = pd_ring_reserve(stream, frame, false, &position, &slot);
-	if (!err && pd_stream_is_playback(stream)) {
-		stream->records[slot].length = frame->length;
-		peerdma_barrier_to_device();
-	}
-	if (!err)
-		PD_STORE(stream->queued[position & stream->mask], PEERDMA_QUEUED(position, slot));
-	stream->queuers--;
+	err = pd_ring_take_back(stream, frame, &slot);
 	if (err)
 		return err;
-
-	pd_ring_wake(&stream->device);
+	err = pd_ring_queue(stream, slot, frame->length);
+	if (err) {
+		stream->held[slot] = true;
+		return err;
+	}
 	return pd_stream_error(stream) == -ESTALE ? pd_ring_fail_ended(stream, -ESTALE) : 0;
 }
 
@@ -353,6 +391,7 @@ int peerdma_stream_get_stats(const struct peerdma_stream *handle,
 		.starved = PD_LOAD(stream->control->starved),
 		.pending = PD_LOAD(stream->control->pending),
 		.active_ns = PD_LOAD(stream->control->active_ns),
+		.deferred = stream->deferred.count,
 	};
 	return pd_copy_out(stats, &ours, sizeof(ours));
 }

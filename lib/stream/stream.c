@@ -81,6 +81,7 @@ void pd_stream_revoke(struct pd_stream *stream, int error)
 		stream->revoked = error;
 		if (stream->ops->revoke)
 			stream->ops->revoke(stream, error);
+		pd_deferred_revoke(stream);
 		/* No reference is the last: each buffer's release must still come through here. */
 		let_buffers_go(stream);
 	}
@@ -180,7 +181,12 @@ static int create(struct pd_device *dev, struct pd_buffer *const *bufs, size_t c
 		.device_lock = PTHREAD_MUTEX_INITIALIZER,
 		.quota = c->limit ?: UINT64_MAX,
 		.cuda = { .lock = PTHREAD_MUTEX_INITIALIZER },
+		.deferred = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER },
 	};
+	list_init(&stream->deferred.waiting);
+	list_init(&stream->deferred.spare);
+	if (pd_ordering_wants_flush(bufs, count))
+		stream->config.flags |= PEERDMA_STREAM_FLUSH;
 	if (pd_handle_init(&stream->handle, &pd_stream_kind)) {
 		free(stream);
 		return -ENOMEM;
@@ -193,6 +199,8 @@ static int create(struct pd_device *dev, struct pd_buffer *const *bufs, size_t c
 		err = make_control(stream) ?: pd_layout_frames(stream, &stream->program);
 	if (!err)
 		err = stream->ops->connect(stream) ?: join_mappings(stream);
+	if (!err && stream->device.frames)
+		pd_ordering_connect_feed(stream);
 	if (!err)
 		err = pd_context_add(dev->ctx, &stream->handle);
 	if (err) {
@@ -262,8 +270,9 @@ static void end_stream(struct pd_handle *handle)
 		close(stream->device.fd);
 	if (stream->program.fd >= 0)
 		close(stream->program.fd);
+	pd_deferred_free(stream);
 	if (stream->cuda.is_watched)
-		pd_gpu_unwatch(stream);
+		pd_cuda_end(stream);
 	else if (stream->control)
 		munmap(stream->control, stream->control_size);
 	if (stream->ops->end)
@@ -300,15 +309,29 @@ int peerdma_stream_release(struct peerdma_stream *handle)
 	return stream && !pd_context_is_inherited(stream->ctx) ? release(&stream->handle) : 0;
 }
 
+/* The library's own holds are not counted among the program's. */
+bool pd_stream_hold(struct pd_stream *stream)
+{
+	if (!keep_buffers(stream))
+		return false;
+	pd_handle_get(&stream->handle);
+	return true;
+}
+
+void pd_stream_drop(struct pd_stream *stream)
+{
+	let_buffers_go(stream);
+	pd_handle_put(&stream->handle);
+}
+
 int peerdma_stream_hold(struct peerdma_stream *handle)
 {
 	PD_USE(stream, stream, handle);
 
 	if (!stream)
 		return pd_fail_use(stream, handle);
-	if (!keep_buffers(stream))
+	if (!pd_stream_hold(stream))
 		return pd_fail_kernel(-ESTALE, "hold the stream");
-	pd_handle_get(&stream->handle);
 	stream->holds++;
 	return 0;
 }
@@ -326,8 +349,7 @@ int peerdma_stream_drop(struct peerdma_stream *handle)
 			return pd_fail(-EINVAL, "the stream is not held; drop each hold once");
 	} while (!atomic_compare_exchange_weak(&stream->holds, &holds, holds - 1));
 
-	let_buffers_go(stream);
-	pd_handle_put(&stream->handle);
+	pd_stream_drop(stream);
 	return 0;
 }
 

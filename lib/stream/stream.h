@@ -11,7 +11,7 @@
 
 #define PD_KERNEL_STREAM_FLAGS                                                       \
 	(PEERDMA_STREAM_PLAYBACK | PEERDMA_STREAM_DROP | PEERDMA_STREAM_CONTINUOUS | \
-	 PEERDMA_STREAM_PACKETS)
+	 PEERDMA_STREAM_PACKETS | PEERDMA_STREAM_FLUSH)
 
 /* Slots start on a cache line. Where that is a matter of correctness, on the largest there is. */
 #define PD_SLOT_ALIGN 64U
@@ -64,16 +64,30 @@ struct pd_cuda_side {
 	pthread_mutex_t lock;		    /* keeps CUDA's order the same as the ring's */
 	_Atomic unsigned long long control; /* as the GPU addresses it; 0 before the first use */
 	const struct pd_buffer *buf;	    /* the one that decides the GPU and the context */
-	struct CUctx_st *context;	    /* the buffer's, or NULL for the primary one */
+	struct CUctx_st *context;	    /* the buffer's */
 	bool is_mixed;			    /* that GPU does not see every buffer */
 	unsigned visibility;
-	atomic_bool resident;
-	bool has_hole; /* a position was reserved and its entry will never be stored */
+	struct CUctx_st *other_context; /* a second one that uses the frames; or NULL */
+	struct CUevent_st **stores;	/* like the turns: each follows a store of the GPU's */
+	struct CUstream_st *_Atomic *waiters; /* by slot: what has acquired it and not queued it */
+	atomic_bool resident; /* a resident kernel or a loop has the program's side */
+	atomic_bool has_loop;
+	atomic_bool breaks_off; /* that loop leaves the GPU often */
+	bool has_hole;		/* a position was reserved and its entry will never be stored */
 
 	/* Under the lock of cuda/free.c. */
 	bool is_watched, was_silent;
 	uint32_t silent_at; /* the gate at that time */
 	struct list node;
+};
+
+/* Slots that the CPU will queue once GPU work has finished; see cuda/deferred.c. */
+struct pd_deferrals {
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	struct list waiting, spare; /* oldest first */
+	atomic_uint count;	    /* of slots in them */
+	bool has_thread, thread_sleeps, ended;
 };
 
 struct pd_stream {
@@ -108,12 +122,15 @@ struct pd_stream {
 	atomic_bool *held;	/* by slot */
 	struct pd_turn *turns;	/* twice the ring, since the GPU's side may be a ring ahead */
 	struct pd_cuda_side cuda;
+	struct pd_deferrals deferred;
 
 	/* The device side, if it is in this process. */
 	struct pd_side device;
 	pthread_mutex_t device_lock; /* what follows, and the device's words of the control block */
 	uint32_t completed;	     /* a position in the queued ring, as is control->queued_tail */
+	bool reads_back;	     /* each frame is followed by a read of the GPU's BAR */
 	uint64_t sequence, position;
+	uint64_t cut;			 /* bytes that the next frame to complete had no room for */
 	uint64_t quota;			 /* frames until the limit */
 	uint32_t cancelled;		 /* so many of the oldest queued slots are not to be sent */
 	uint32_t lost_since, next_flags; /* for the next frame to complete */
@@ -144,6 +161,8 @@ static inline bool pd_reached(uint32_t counter, uint32_t value)
 }
 
 /* stream.c */
+bool pd_stream_hold(struct pd_stream *stream);
+void pd_stream_drop(struct pd_stream *stream);
 void pd_stream_revoke(struct pd_stream *stream, int error);
 const struct pd_buffer *pd_stream_revoked_buffer(const struct pd_stream *stream);
 
@@ -173,8 +192,12 @@ int pd_ring_wait(struct pd_stream *stream, struct pd_side *side, pd_try_function
 		 int timeout_ms, struct peerdma_frame **out);
 uint32_t pd_ring_slot_of(const struct pd_stream *stream, const struct pd_side *side,
 			 const struct peerdma_frame *frame);
-int pd_ring_reserve(struct pd_stream *stream, const struct peerdma_frame *frame, bool for_gpu,
-		    uint32_t *position, uint32_t *slot);
+int pd_ring_take_back(struct pd_stream *stream, const struct peerdma_frame *frame, uint32_t *slot);
+int pd_ring_reserve(struct pd_stream *stream, uint32_t slot, uint64_t length, bool for_gpu,
+		    uint32_t *position);
+int pd_ring_queue(struct pd_stream *stream, uint32_t slot, uint64_t length);
+void pd_ring_advance(struct pd_stream *stream, uint32_t tail, uint32_t head, uint32_t count,
+		     const uint32_t *order);
 
 /* feed.c */
 void pd_feed_rewind(struct pd_stream *stream);
@@ -184,6 +207,7 @@ int pd_feed_take(struct pd_stream *stream, int timeout_ms, struct peerdma_frame 
 struct peerdma_frame *pd_feed_taken(struct pd_stream *stream, uint32_t position);
 int pd_feed_complete(struct pd_stream *stream, struct peerdma_frame *frame, bool even_if_stopped);
 bool pd_feed_lose_if_idle(struct pd_stream *stream, uint32_t frames);
+void pd_feed_count_cut(struct pd_stream *stream, uint64_t bytes);
 int pd_feed_cancel(struct pd_stream *stream);
 
 static inline int pd_ring_error(const struct pd_stream *stream)
@@ -227,6 +251,17 @@ static inline struct pd_turn *pd_ring_turn(const struct pd_stream *stream, uint3
 
 /* ../cuda/stream.c */
 int pd_cuda_settle(struct pd_stream *stream);
+void pd_cuda_end(struct pd_stream *stream);
+
+/* ../cuda/ordering.c */
+bool pd_ordering_wants_flush(struct pd_buffer *const *bufs, size_t count);
+void pd_ordering_connect_feed(struct pd_stream *stream);
+
+/* ../cuda/deferred.c */
+void pd_deferred_reap(struct pd_stream *stream);
+void pd_deferred_queue_now(struct pd_stream *stream);
+void pd_deferred_revoke(struct pd_stream *stream);
+void pd_deferred_free(struct pd_stream *stream);
 
 /* ../cuda/free.c */
 void pd_gpu_watch(struct pd_stream *stream);

@@ -1,13 +1,17 @@
 # SPDX-License-Identifier: MIT
 """DMA between PCIe devices and GPU memory. Start with capture()."""
 
+from ._buffer import Buffer, empty
+from ._card import Interrupt, Registers
+from ._context import Context, Holder, Status, capture, playback, status
+from ._device import Device, DeviceInfo, devices
 from ._errors import DeviceGone, Error, Revoked, StreamEnded, Timeout, Unsupported
 from ._frame import Frame, FrameFlags
-from ._native import version as _version
-from ._objects import Buffer, Context, Device, DeviceInfo, capture, devices
-from ._stream import Stream
+from ._loop import Loop
+from ._native import VERSION as _VERSION
+from ._stream import Stats, Stream
 
-__version__ = _version()
+__version__ = _VERSION
 
 __all__ = [
     "Buffer",
@@ -18,11 +22,20 @@ __all__ = [
     "Error",
     "Frame",
     "FrameFlags",
+    "Holder",
+    "Interrupt",
+    "Loop",
+    "Registers",
     "Revoked",
+    "Stats",
+    "Status",
     "Stream",
     "StreamEnded",
     "Timeout",
     "Unsupported",
     "capture",
     "devices",
+    "empty",
+    "playback",
+    "status",
 ]

@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: MIT
-"""The library's errors as exceptions."""
+"""The library's errors as exceptions, and the package's own complaints."""
 
 from __future__ import annotations
 
 import errno
+import operator
+import sys
+import warnings
 
 
 class Error(OSError):
@@ -41,3 +44,18 @@ _CLASSES: dict[int, type[Error]] = {
 
 def error(code: int, message: str) -> Error:
     return _CLASSES.get(code, Error)(code, message)
+
+
+def warn(message: str) -> None:
+    """A RuntimeWarning, at the line of the program that called into the package."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def unsigned(name: str, value: int, bits: int = 64) -> int:
+    value = operator.index(value)
+    if not 0 <= value < 1 << bits:
+        raise ValueError(f"{name} must be from 0 to {(1 << bits) - 1}, not {value}")
+    return value

@@ -1,30 +1,16 @@
 # SPDX-License-Identifier: MIT
-"""A frame, and its export to array libraries."""
+"""A frame. What each one passes through is in python/native; this is the rest."""
 
 from __future__ import annotations
 
-import ctypes
 import enum
-import errno
+import importlib
 import sys
-import weakref
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _native
-from ._layout import Layout, strides_of
-from ._native import check, lib
-
-_DLPACK_CPU = 1
-_DLPACK_CUDA = 2
-
-if TYPE_CHECKING:
-
-    class _BufferBase:
-        def __buffer__(self, flags: int, /) -> memoryview: ...
-
-else:
-    _BufferBase = _native.glue.glue_buffer_base()
+from ._errors import unsigned
+from ._frameworks import stream_handle
 
 
 class FrameFlags(enum.IntFlag):
@@ -42,168 +28,118 @@ class FrameFlags(enum.IntFlag):
     """Its packet did not end in this slot."""
 
 
-class Slot:
-    """What is needed to give a slot back. It has one of the library's holds on the stream."""
-
-    def __init__(
-        self,
-        stream: int,
-        held: object,
-        closer: weakref.finalize[Any, Any],
-        memory: int,
-        address: int,
-    ) -> None:
-        self.held = held
-        self.stream, self.closer, self.memory, self.address = stream, closer, memory, address
-        self.length = int(_native.Frame.from_address(address).length)
-        self.used_by_gpu = False
-
-    def _queue(self) -> None:
-        _native.Frame.from_address(self.address).length = self.length
-        queue = lib.peerdma_cuda_queue_after_all if self.used_by_gpu else lib.peerdma_stream_queue
-        result = queue(self.stream, self.address)
-        # The next acquire reports a revocation, and a forked child has no slot to give back.
-        if -result not in (errno.ESTALE, errno.EPERM):
-            check(result)
-
-    def give_back(self) -> None:
-        try:
-            if self.closer.alive:
-                self._queue()
-        finally:
-            self.held = None
+def _kind(letters: str) -> str:
+    """The same for every spelling of a type in this machine's byte order."""
+    return letters.lstrip("@=<").replace("l", "q").replace("L", "Q") if len(letters) < 4 else ""
 
 
-class _Lease:
-    """The frame and each of its exports refer to this. The slot goes back with the last of them."""
+class Frame(_native.FrameBase):
+    """One slot of a stream. torch.from_dlpack(), cupy.asarray() and numpy.asarray() copy nothing.
 
-    def __init__(self, slot: Slot) -> None:
-        self._slot = slot
-
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_finalizing():
-            self._slot.give_back()
-
-
-class Frame(_BufferBase):
-    """One slot of a stream. torch.from_dlpack(), cupy.asarray() and memoryview() copy nothing.
-
-    The device gets the slot back when this object is released or gone, every array made from it is
-    gone, and the GPU has finished the work that was queued until then.
+    A captured slot goes back when this object is released or gone, every array made from it is
+    gone, and the GPU has finished the work that was queued on it. A playback's goes out by send().
     """
 
-    def __init__(self, slot: Slot, layout: Layout, gpu: int) -> None:
-        native = _native.Frame.from_address(slot.address)
-        self._slot = slot
-        self._lease: _Lease | None = _Lease(self._slot)
-        self._kept: _Lease | None = None
-        self._layout, self._gpu = layout, gpu
-        self._offset: int = native.offset
-        self._host_pointer: int | None = native.host_pointer
-        self._gpu_pointer: int | None = native.gpu_pointer
-
-        self.shape, self.dtype = layout
-        self.slot: int = native.slot
-        self.sequence: int = native.sequence
-        self.position: int = native.position
-        self.timestamp_ns: int = native.timestamp_ns
-        self.lost: int = native.lost
-        self.flags = FrameFlags(native.flags)
+    __slots__ = ()
 
     @property
-    def length(self) -> int:
-        """The bytes that count. For playback, lower it to send less than a whole frame."""
-        return self._slot.length
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
 
-    @length.setter
-    def length(self, length: int) -> None:
-        self._held()
-        if not 0 < _native.unsigned("length", length) <= self._layout.size:
-            raise ValueError(f"length must be from 1 to {self._layout.size}, not {length}")
-        self._slot.length = length
+    @property
+    def dtype(self) -> Any:
+        """A name, or NumPy's type for one that is structured or big-endian."""
+        return self._layout.element.dtype
 
-    def release(self) -> None:
-        """Give up this object's own claim on the slot."""
-        self._lease = None
+    @property
+    def flags(self) -> FrameFlags:
+        return FrameFlags(self._flags)
 
-    def __enter__(self) -> Frame:
-        return self
+    def used_on(self, stream: object) -> None:
+        """Have the slot wait for this CUDA stream too, such as one that another library runs."""
+        self._name_stream(stream_handle(stream), stream)
 
-    def __exit__(self, *_: object) -> None:
-        self.release()
+    def write(self, data: Any, offset: int = 0) -> None:
+        """Copy bytes, or a host array of the frame's type, to so many bytes into the frame."""
+        try:
+            view = memoryview(data)
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"write() takes bytes or a host array, not {type(data).__name__}; for a tensor, "
+                "use torch.from_dlpack(frame).copy_(tensor)"
+            ) from None
+        layout = self._layout
+        is_raw = view.format == "B" and (view.ndim == 1 or layout.element.dtype == "uint8")
+        if not is_raw and (view.itemsize, _kind(view.format)) != (
+            layout.element.size,
+            _kind(layout.element.letters or "?" * 4),
+        ):
+            raise TypeError(
+                f"the frame is of {self.dtype}, and the array of {getattr(data, 'dtype', view.format)}; "
+                "convert it, or write its bytes"
+            )
+        if layout.is_dense or (is_raw and view.ndim == 1):
+            self._write(view if view.c_contiguous else view.tobytes(), unsigned("offset", offset))
+            return
 
-    def __repr__(self) -> str:
-        return f"<peerdma.Frame {self.sequence}: {self.dtype} {self.shape} in slot {self.slot}>"
-
-    def _held(self) -> _Lease:
-        if self._lease is None:
-            raise ValueError("this frame was released; make the array first")
-        return self._lease
-
-    def tobytes(self) -> bytes:
-        """A copy of the first `length` bytes, wherever they are."""
-        lease = self._held()
-        copy = ctypes.create_string_buffer(self.length)
-        check(lib.peerdma_buffer_download(self._slot.memory, self._offset, copy, len(copy)))
-        del lease
-        return copy.raw
-
-    def _exporter(self) -> memoryview:
-        if self._host_pointer is None:
-            raise BufferError("this frame is in GPU memory; use DLPack, or tobytes() for a copy")
-        array = (ctypes.c_ubyte * self._layout.size).from_address(self._host_pointer)
-        vars(array)["lease"] = self._held()
-        # Before Python 3.12 a memoryview has no float16, so such a frame shows as its bits.
-        letter: Any = self._layout.element.format.replace("e", "H")
-        view: memoryview = memoryview(array).cast("B").cast(letter, self.shape)
-        return view
+        if view.shape != layout.shape or offset:
+            raise ValueError(f"a frame with a pitch takes bytes, or a whole array of {self.shape}")
+        rows, width = view.tobytes(), view.nbytes // layout.shape[0]
+        starts = range(0, len(rows), width)
+        self._write(b"".join(rows[at : at + width].ljust(layout.strides[0], b"\0") for at in starts), 0)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
-        if self._gpu_pointer is None:
-            raise AttributeError("no GPU sees this frame; capture it with memory='gpu'")
-        # Its consumer holds this object and never says when it has done, so release() cannot count.
-        self._kept = self._held()
-        self._slot.used_by_gpu = True
+        layout = self._layout
+        element = layout.element
+        if element.typestr is None:
+            raise AttributeError(f"this interface has no {element.dtype}; use from_dlpack()")
         return {
             "version": 3,
-            "shape": self.shape,
-            "typestr": self._layout.element.typestr,
-            "data": (self._gpu_pointer, False),
-            "strides": None,
+            "shape": layout.shape,
+            "typestr": element.typestr,
+            "descr": getattr(element.dtype, "descr", [("", element.typestr)]),
+            "data": (self._lend_pointer(), False),
+            "strides": None if layout.is_dense else layout.strides,
             "stream": None,
         }
 
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return (_DLPACK_CPU, 0) if self._gpu_pointer is None else (_DLPACK_CUDA, self._gpu)
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> Any:
+        """NumPy comes here when the buffer protocol has been refused."""
+        layout, numpy = self._layout, importlib.import_module("numpy")
+        try:
+            own = numpy.dtype(layout.element.dtype)
+        except TypeError:
+            raise TypeError(
+                f"NumPy has no {self.dtype}; use torch.from_dlpack(frame), or capture its bits as "
+                f"uint{8 * layout.element.size}"
+            ) from None
+        memory = self._lend_bytes()
+        if memory is None:
+            raise TypeError(
+                "this frame is in GPU memory; use torch.from_dlpack(frame) or cupy.asarray(frame), "
+                "numpy.asarray(frame.copy()) for a copy, or capture with memory='host'"
+            )
+        array = numpy.ndarray(layout.shape, own, memory, strides=layout.strides)
+        return array.astype(own if dtype is None else dtype, copy=bool(copy))
 
-    def __dlpack__(
-        self,
-        *,
-        stream: object = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> object:
-        """The frame is complete, so the consumer's stream has nothing to wait for."""
-        device = tuple(dl_device or self.__dlpack_device__())
-        on_cpu = device == (_DLPACK_CPU, 0) and self._host_pointer is not None
-        if copy or not (on_cpu or device == self.__dlpack_device__()):
-            raise BufferError("a frame is exported only where it is; copy the array instead")
+    def _copy_on_gpu(self, request: dict[str, object]) -> object:
+        """DLPack's copy=True. The copy is the framework's, so that it is freed in the right order."""
+        framework = sys.modules.get("torch") or sys.modules.get("cupy")
+        if framework is None:
+            raise BufferError("a copy on the GPU needs PyTorch or CuPy; copy the array instead")
+        array = framework.from_dlpack(self)
+        array = array.clone() if hasattr(array, "clone") else array.copy()
+        return array.__dlpack__(**{key: request[key] for key in request.keys() - {"copy", "dl_device"}})
 
-        lease, element = self._held(), self._layout.element
-        numbers = ctypes.c_int64 * len(self.shape)
-        tensor = _native.Tensor(
-            data=self._host_pointer if on_cpu else self._gpu_pointer,
-            device_type=device[0],
-            device=device[1],
-            dimensions=len(self.shape),
-            code=element.dlpack_code,
-            bits=8 * element.size,
-            lanes=1,
-            shape=numbers(*self.shape),
-            strides=numbers(*strides_of(self.shape, 1)),
+    def __reduce__(self) -> str:
+        raise TypeError(
+            "a frame cannot be pickled, or copied by the copy module; pass numpy.asarray(frame.copy()) "
+            "or frame.tobytes() instead, or keep frame.copy()"
         )
-        self._slot.used_by_gpu |= not on_cpu
-        versioned = max_version is not None and max_version[0] >= 1
-        return _native.glue.glue_capsule(lease, ctypes.byref(tensor), versioned)
+
+    def __repr__(self) -> str:
+        return f"<peerdma.Frame {self.sequence}: {self.dtype} {self.shape} in slot {self._slot}>"
+
+
+_native.set_frame_class(Frame)

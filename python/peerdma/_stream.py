@@ -4,139 +4,284 @@
 from __future__ import annotations
 
 import atexit
-import ctypes
+import contextlib
 import errno
-import math
+import gc
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._errors import Error, StreamEnded, Timeout
-from ._frame import Frame, Slot
-from ._handle import Resource
+from . import _native
+from ._buffer import Buffer
+from ._errors import Error, StreamEnded
+from ._frame import Frame
+from ._handle import Members, Resource
 from ._layout import Layout
-from ._native import Frame as NativeFrame
-from ._native import StreamStats, check, hold, lib
+from ._loop import Loop
+from ._playback import Outbox
+from ._wait import Wait
 
-# A signal can go to another thread, or come just before the wait, so Ctrl-C is looked for anyway.
-_SLICE_SECONDS = 0.1
+if TYPE_CHECKING:
+    from ._device import Device
 
-_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+
+
+class Stats(NamedTuple):
+    """A stream's books, since it was made."""
+
+    frames: int
+    bytes: int
+    lost: int
+    lost_bytes: int
+    unfinished: int
+    starved: int
+    pending: int
+    active_ns: int
+    deferred: int
+    polled: bool
+    flushed: bool
+
+
+class Slots(NamedTuple):
+    """Where they lie: in one buffer, or each in its own."""
+
+    buffers: Sequence[Buffer]
+    number: int
+    offset: int
+    stride: int
+
+    def gpu_pointer(self, slot: int) -> int:
+        if len(self.buffers) > 1:
+            return self.buffers[slot]._gpu_pointer
+        return self.buffers[0]._gpu_pointer + self.offset + slot * self.stride
+
+
+_streams: Members[Stream] = Members()
 
 
 @atexit.register
 def _stop_all() -> None:
-    """The soft device must not go on calling CUDA while CUDA shuts down."""
-    for stream in list(_streams):
-        lib.peerdma_stream_stop(stream._handle)
+    """Neither a loop nor the soft device may go on calling CUDA while CUDA shuts down."""
+    streams = _streams.alive()
+    for stream in streams:
+        for loop in stream._children.alive():
+            with contextlib.suppress(Error):
+                loop._release()
+    for stream in sorted(streams, key=lambda stream: stream._outbox is None):
+        if stream._outbox:
+            stream._outbox.abandon()
+        with contextlib.suppress(Error):
+            _native.stream_stop(stream._handle)
 
 
 class Stream(Resource):
     """Slots that pass between a device and the program. Iterate over it for the frames."""
 
-    def __init__(
-        self,
-        pointer: int,
-        device: Resource,
-        buffers: Sequence[Resource],
-        layout: Layout,
-        gpus: Sequence[int],
-    ) -> None:
-        """`buffers` and `gpus` have one entry for all slots, or one for each."""
-        super().__init__(pointer, lib.peerdma_stream_release, device, *buffers)
-        self._places = [(buffer._handle, gpu) for buffer, gpu in zip(buffers, gpus)]
-        self._layout = layout
+    def __init__(self, handle: _native.Handle, device: Device, slots: Slots, layout: Layout, playback: bool) -> None:
+        arrays = [buffer._array for buffer in slots.buffers if buffer._array]
+        self._ring = _native.Ring(
+            handle,
+            layout.format(),
+            slots.number,
+            tuple((buffer._handle, buffer._gpu_number) for buffer in slots.buffers),
+            playback,
+            bool(arrays),
+            any(array.stream is not None for array in arrays),
+        )
+        self._slots, self._layout = slots, layout
+        self._outbox = Outbox(handle, self._ring) if playback else None
         self._own_context: Resource | None = None
-        self._stats = StreamStats(ctypes.sizeof(StreamStats))
+        self._was_started = False
+        self._last_stats: Stats | None = None
+        self._collect_at = 0.0
+        self.device = device
+        self.slots: int = slots.number
+        super().__init__(handle, device, *slots.buffers)
+
+        if self._outbox:
+            weakref.finalize(self, self._outbox.abandon).atexit = False
         _streams.add(self)
 
     def start(self) -> None:
         """Start, or restart after stop() or a failure."""
-        check(lib.peerdma_stream_start(self._open()))
+        _native.stream_start(self._handle)
+        self._was_started = True
+        if self._outbox:
+            self._outbox.is_running = True
 
     def stop(self) -> None:
         """Stop the engine. Iteration ends, in any thread, after the frames that are done."""
-        check(lib.peerdma_stream_stop(self._open()))
+        if self.closed:
+            raise ValueError("this peerdma object is closed")
+        _native.stream_stop(self._handle)
+        if self._outbox:
+            self._outbox.is_running = False
 
-    def close(self) -> None:
-        """Stop, and free the channel. Frames and arrays that are still held stay readable."""
-        lib.peerdma_stream_stop(self._handle)
-        self._read_stats()
-        if self._own_context is None:
-            super().close()
-            return
-        context, self._own_context = self._own_context, None
+    def drain(self, timeout: float | None = None) -> int:
+        """Wait until a playback's frames have gone out. Gives the bytes that it has ever sent."""
+        wait = Wait(timeout, "not every frame went out", "check the sink", self._is_unstarted)
+        return wait.until(lambda milliseconds: _native.stream_drain(self._handle, milliseconds))
+
+    def cancel(self) -> int:
+        """Stop a playback, and take back what has not gone out. Gives the bytes ever sent."""
         try:
-            context.close()
-        except Error as error:
-            # The memory is the library's, which frees it when the engine has let go.
-            if error.errno != errno.EBUSY:
-                raise
+            return _native.stream_cancel(self._handle)
+        finally:
+            if self._outbox and not self.closed:
+                self._outbox.is_running = False
+                self._outbox.excuse()
 
-    def _read_stats(self) -> StreamStats:
+    def _finish(self) -> None:
+        super()._finish()
+        if self._outbox:
+            self._ring.close()
+            self._outbox.finish()
+
+    def _release(self) -> None:
+        context, self._own_context = self._own_context, None
+        if context is not None:
+            try:
+                context._release()
+            except Error as error:
+                # The memory is the library's, which frees it when the engine has let go.
+                if error.errno != errno.EBUSY:
+                    raise
+            return
+
+        with contextlib.ExitStack() as steps:
+            steps.callback(self._handle.close)
+            steps.callback(self._close_books)
+            steps.callback(self._ring.close)
+            for loop in self._children.alive():
+                steps.callback(loop._release)
+
+    def _close_books(self) -> None:
+        with contextlib.suppress(Error):
+            _native.stream_stop(self._handle)
+        with contextlib.suppress(Error):
+            self._last_stats = self.stats
+            if self._outbox and not self.closed:
+                self._outbox.report()
+
+    @property
+    def stats(self) -> Stats:
         """A closed stream keeps its last figures."""
-        if not self.closed:
-            lib.peerdma_stream_get_stats(self._handle, ctypes.byref(self._stats))
-        return self._stats
+        if self._last_stats is not None:
+            return self._last_stats
+        numbers, flags = _native.stream_stats(self._handle)
+        return Stats(*numbers, bool(flags & _native.STATS_POLLED), bool(flags & _native.STATS_FLUSHED))
 
     @property
     def lost(self) -> int:
         """How many frames have been dropped."""
-        return int(self._read_stats().lost)
+        return self.stats.lost
 
     @property
     def starved(self) -> int:
         """How often the engine had no slot."""
-        return int(self._read_stats().starved)
+        return self.stats.starved
 
     def fileno(self) -> int:
-        """For select and asyncio. When it is readable, call acquire(0) until Timeout."""
-        descriptor = ctypes.c_int()
-        check(lib.peerdma_stream_fd(self._open(), ctypes.byref(descriptor)))
-        return descriptor.value
+        """For select. When it is readable, call acquire(0) until Timeout."""
+        return _native.stream_fd(self._handle)
 
-    def _try_acquire(self, seconds: float) -> Frame | None:
-        address = ctypes.c_void_p()
-        held = None if self.closed else hold(self._handle)
-        if held is None:
-            raise StreamEnded(errno.EPIPE, "the stream is closed")
-        try:
-            milliseconds = math.ceil(seconds * 1000)
-            result = lib.peerdma_stream_acquire(self._handle, milliseconds, ctypes.byref(address))
-            if -result in (errno.EAGAIN, errno.ETIMEDOUT, errno.EINTR):
-                return None
-            if result and self.closed:
-                raise StreamEnded(errno.EPIPE, "the stream is closed")
-            check(result)
-            number = NativeFrame.from_address(address.value or 0).slot
-            memory, gpu = self._places[number % len(self._places)]
-            slot = Slot(self._handle, held, self._finalizer, memory, address.value or 0)
-        finally:
-            # A traceback would keep it.
-            del held
-        return Frame(slot, self._layout, gpu)
+    def _is_unstarted(self) -> str | None:
+        return None if self._was_started else "the stream has not been started; call start()"
+
+    def _obstacle(self) -> str | None:
+        if self._ring.held < self.slots:
+            return self._is_unstarted()
+        return (
+            f"the program holds all {self.slots} slots, through frames or arrays made from them; "
+            "keep copies instead, or give the stream more slots"
+        )
+
+    def _collect(self) -> None:
+        """Frames in garbage cycles hold their slots until a collection, which may never come."""
+        if self._ring.held < self.slots or not gc.isenabled():
+            return
+        gc.collect(1)
+        if self._ring.held == self.slots and time.monotonic() >= self._collect_at:
+            began = time.monotonic()
+            gc.collect()
+            # If the slots are really in use, these collections take 5% of the time at most.
+            in_vain = self._ring.held == self.slots
+            self._collect_at = began + in_vain * max(20 * (time.monotonic() - began), 0.05)
+
+    def _attempt(self, milliseconds: int) -> Frame | None:
+        self._collect()
+        return self._ring.take(milliseconds)
+
+    def _wait(self, timeout: float | None) -> Wait:
+        if self._outbox:
+            return Wait(timeout, "no slot came back", "check that the sink takes data", self._obstacle, self._gpu_delay)
+        return Wait(timeout, "no frame came", "check that the source sends", self._obstacle, self._gpu_delay)
+
+    def _gpu_delay(self) -> str | None:
+        deferred = 0 if self._ring.closed else self.stats.deferred
+        if not deferred or deferred + self._ring.held < self.slots:
+            return None
+        return f"{deferred} slots wait for work on the CUDA streams that used them; let that work end"
 
     def acquire(self, timeout: float | None = None) -> Frame:
         """The next frame, or for playback the next slot to fill. `timeout` is in seconds."""
-        if timeout is not None and not timeout >= 0:
-            raise ValueError(f"timeout must be None, or 0 or more, not {timeout}")
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while True:
-            frame = self._try_acquire(max(0, min(deadline - time.monotonic(), _SLICE_SECONDS)))
-            if frame is not None:
-                return frame
-            if time.monotonic() >= deadline:
-                raise Timeout(
-                    errno.ETIMEDOUT,
-                    f"no frame came within {timeout} s; check that the source sends, and that "
-                    "old frames and their arrays do not hold every slot",
-                )
+        frame = self._ring.take(0) if timeout is None or timeout >= 0 else None
+        return self._wait(timeout).until(self._attempt) if frame is None else frame
 
     def __iter__(self) -> Stream:
         return self
 
     def __next__(self) -> Frame:
         try:
-            return self.acquire()
+            frame = self._ring.take(0)
+            return self._wait(None).until(self._attempt) if frame is None else frame
         except StreamEnded:
             raise StopIteration from None
+
+    def __aiter__(self) -> Stream:
+        return self
+
+    async def __anext__(self) -> Frame:
+        try:
+            return await self._wait(None).until_ready(self._attempt, self.fileno)
+        except (StreamEnded, ValueError) as error:
+            if isinstance(error, ValueError) and not self.closed:
+                raise
+            raise StopAsyncIteration from None
+
+    def _wait_for_gpu(self) -> None:
+        """Until no slot waits for GPU work."""
+
+        def attempt(_: int) -> bool | None:
+            if self.stats.deferred:
+                time.sleep(0.001)
+            return not self.stats.deferred or None
+
+        Wait(None, "", "", hint=lambda: "earlier frames still have work on the GPU").until(attempt)
+
+    def loop(
+        self,
+        work: Callable[[Any], Any] | Any,
+        *,
+        input: Any = None,
+        output: Any = None,
+        playback: Stream | None = None,
+        depth: int = 0,
+        spin: float = 0,
+        warm_up: bool = True,
+        stateless: bool = False,
+        endless: bool = False,
+        conditionals: bool = True,
+    ) -> Loop:
+        """Have the GPU run `work` for every frame from now on. Iterate over the loop for results.
+
+        `work` is a function of a PyTorch tensor that gives a tensor or None. Or it is a CUDA graph
+        that reads the array `input`, and leaves any result in the array `output`.
+        """
+        flags = (
+            (_native.LOOP_STATELESS if stateless else 0)
+            | (_native.LOOP_ENDLESS if endless else 0)
+            | (0 if conditionals else _native.LOOP_NO_CONDITIONALS)
+        )
+        return Loop(self, work, input, output, playback, flags, depth, spin, warm_up)

@@ -140,7 +140,7 @@ static void dawdle(void *unused)
 	usleep(GRACE_US);
 }
 
-CASE(without_memory_operations_a_release_waits_for_the_queued_slot)
+CASE(without_memory_operations_a_queued_slot_outlives_the_release)
 {
 	struct peerdma_frame *frame;
 	struct pipeline p;
@@ -151,7 +151,8 @@ CASE(without_memory_operations_a_release_waits_for_the_queued_slot)
 	OK(cuLaunchHostFunc(p.cuda, dawdle, NULL));
 	OK(peerdma_cuda_queue(p.stream, p.cuda, frame));
 	OK(peerdma_stream_release(p.stream));
-	OK(cuStreamQuery(p.cuda));
+	/* The host function stores into the control block, which must still be there. */
+	OK(cuStreamSynchronize(p.cuda));
 }
 
 CASE(a_resident_kernel_needs_no_memory_operations)

@@ -2,6 +2,8 @@
 /* Real kernels on frames from the soft device. FRAMES in the environment shortens the long runs. */
 #include <peerdma_cuda_device.h>
 
+#include "pattern.cuh"
+
 extern "C" {
 #include "common.h"
 }
@@ -20,15 +22,6 @@ static peerdma_buffer *buf;
 static peerdma_stream *stream;
 static cudaStream_t cuda;
 static tally *totals;
-
-/* From docs/test-pattern.md. */
-static __device__ uint64_t pattern(uint64_t sequence, uint64_t i)
-{
-	uint64_t check = i * 0x9e3779b97f4a7c15 + sequence * 0xc2b2ae3d27d4eb4f;
-	uint64_t shade = ((4 * (i % 480) + 8 * sequence) ^ (i / 480)) & 0xff;
-
-	return i ? (check & 0x00ff00ff00ff00ff) | shade * 0x0100010001000100 : sequence;
-}
 
 /* By a whole block. */
 static __device__ void check_frame(uint64_t *words, const peerdma_record *record, uint64_t expected,
@@ -91,8 +84,10 @@ static void start(double rate, unsigned alloc_flags)
 
 	use_gpu();
 	OK(cudaStreamCreate(&cuda));
-	OK(cudaMalloc(&totals, sizeof(*totals)));
-	OK(cudaMemset(totals, 0, sizeof(*totals)));
+	if (!totals) {
+		OK(cudaMalloc(&totals, sizeof(*totals)));
+		OK(cudaMemset(totals, 0, sizeof(*totals)));
+	}
 
 	config.frame_size = FRAME;
 	config.rate = rate;
@@ -242,4 +237,63 @@ CASE(releasing_the_buffer_ends_a_resident_kernel)
 	OK(peerdma_buffer_release(buf));
 	buf = NULL;
 	expect(0, 1);
+}
+
+CASE(a_slot_that_is_queued_during_a_capture_waits_and_harms_nothing)
+{
+	peerdma_frame *frame;
+	cudaGraph_t graph;
+	size_t nodes;
+
+	start(0, 0);
+	OK(cudaStreamBeginCapture(cuda, cudaStreamCaptureModeGlobal));
+	for (int i = 0; i < SLOTS; i++) {
+		cudaStream_t named = i % 2 ? cuda : NULL;
+
+		OK(peerdma_stream_acquire(stream, PATIENCE_MS, &frame));
+		OK(peerdma_cuda_queue_after(stream, frame, &named, 1));
+	}
+	EQ(peerdma_stream_acquire(stream, GRACE_US / 1000, &frame), -ETIMEDOUT);
+	FAILS(peerdma_cuda_synchronize(buf, &cuda, 1, 0), EINVAL, "captured");
+	OK(cudaStreamEndCapture(cuda, &graph));
+	OK(cudaGraphGetNodes(graph, NULL, &nodes));
+	EQ(nodes, 0);
+	for (int i = 0; i < SLOTS; i++)
+		OK(peerdma_stream_acquire(stream, PATIENCE_MS, &frame));
+}
+
+CASE(kernels_in_the_programs_own_context_wait_for_their_frames)
+{
+	CUcontext own;
+
+	start(200, 0);
+	OK(cuCtxCreate(&own, NULL, 0, 0));
+	cuda = NULL;
+	for (uint64_t i = 0; i < 20; i++)
+		submit(i, false);
+	expect(20, 0);
+}
+
+CASE(a_second_stream_works_beside_a_resident_kernel)
+{
+	peerdma_stream *silent;
+	peerdma_frame *frame;
+	cudaStream_t resident;
+
+	start(NEVER, 0);
+	silent = stream;
+	resident = cuda;
+	launch_resident(1);
+
+	start(0, PEERDMA_ALLOC_NO_WAIT);
+	for (int i = 0; i < 100; i++) {
+		OK(peerdma_stream_acquire(stream, PATIENCE_MS, &frame));
+		OK(peerdma_cuda_queue_after(stream, frame, &cuda, 1));
+	}
+	OK(peerdma_stream_stop(stream));
+	OK(peerdma_stream_start(stream));
+	OK(peerdma_buffer_release(buf));
+	EQ(cudaStreamQuery(resident), cudaErrorNotReady);
+	OK(peerdma_stream_stop(silent));
+	OK(cudaStreamSynchronize(resident));
 }

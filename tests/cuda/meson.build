@@ -5,10 +5,9 @@ test(
   suite: 'quick',
   timeout: 600,
 )
-test('python', find_program('test-python'), suite: 'quick', timeout: 1200)
 
 # In the lab, on the stand-in.
-foreach name : ['card', 'conformance', 'ordered']
+foreach name : ['beside', 'card', 'conformance', 'flush', 'ordered']
   guest_tests += executable(
     'test-cuda-' + name,
     name + '.c',
@@ -18,7 +17,9 @@ foreach name : ['card', 'conformance', 'ordered']
 endforeach
 on_stand_in = [
   'test-cuda-conformance',
+  'test-cuda-beside',
   'test-cuda-card',
+  'test-cuda-flush',
   'test-cuda-ordered',
   'SOURCE=xdma0 test-cuda-ordered',
   'LAB_CUDA_VERSION=11.4 test-cuda-ordered frames_reach_queued_work_in_order' +
@@ -39,6 +40,8 @@ if nvcc.found() and not meson.is_cross_build()
   gpu_sources = {
     'gpu-conformance': [files('conformance.c'), harness, '-lcuda'],
     'gpu-ordered': [files('ordered.c'), harness, '-lcuda'],
+    'gpu-beside': [files('beside.c'), harness, '-lcuda'],
+    'gpu-loop': [files('loop.cu'), harness, '-lcuda'],
     'gpu-kernels': [files('kernels.cu'), harness, '-lcuda'],
     'brightness': [files('../../examples/cuda/brightness.cu')],
   }
@@ -53,7 +56,7 @@ if nvcc.found() and not meson.is_cross_build()
       ],
       depends: libpeerdma,
       depend_files: files(
-        'common.h', 'pipeline.h', '../../include/peerdma_cuda.h',
+        'common.h', 'pattern.cuh', 'pipeline.h', '../../include/peerdma_cuda.h',
         '../../include/peerdma_cuda_device.h',
       ),
     )

@@ -43,7 +43,7 @@ test(
 # machine by hand.
 machine = [
   '--card', 'c2h=2,write-flush=off', '--card', 'mode=mm',
-  '--program', 'tests/ownership/python-orders.py', '--program', 'tests/cuda/unit.py',
+  '--program', 'tests/ownership/python-orders.py', '--program', 'tests/python/unit.py',
 ]
 edges = ['test-pages', 'test-quarantine', 'test-leaks']
 sampled = ['STRIDE=47 test-library-matrix', 'test-library-random', 'STRIDE=37 python-orders']

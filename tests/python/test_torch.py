@@ -8,30 +8,14 @@ import weakref
 from itertools import islice
 from unittest import SkipTest
 
+import numpy
 import peerdma
 import torch
+from common import PATIENCE, eventually
+from torch_common import SHAPE, SLOW, capture, pattern
 from unit import raises, run
 
-SHAPE = (64, 480)
-SIZE = 64 * 480 * 8
-PATIENCE = 30
-SLOW = 400_000_000  # GPU cycles
 SETTINGS = os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
-
-
-def capture(**options):
-    return peerdma.capture("soft", SHAPE, torch.int64, gpu=0, **options)
-
-
-def pattern(sequence):
-    """From docs/test-pattern.md, in int64 arithmetic, which wraps in the same way."""
-    i = torch.arange(SHAPE[0] * SHAPE[1], device="cuda")
-    s = torch.tensor(sequence, device="cuda")
-    check = i * (0x9E3779B97F4A7C15 - 2**64) + s * (0xC2B2AE3D27D4EB4F - 2**64)
-    shade = ((4 * (i % 480) + 8 * s) ^ (i // 480)) & 0xFF
-    words = check & 0x00FF00FF00FF00FF | shade * 0x0100010001000100
-    words[0] = sequence
-    return words.reshape(SHAPE)
 
 
 def pointer_attribute(number, address):
@@ -71,19 +55,39 @@ def test_cupy_copies_nothing():
         assert stream.acquire(PATIENCE).sequence == 1
 
 
-def test_a_slot_waits_for_work_on_any_stream():
-    for where in (torch.cuda.default_stream(), torch.cuda.Stream()):
-        copies = torch.zeros((4, *SHAPE), dtype=torch.int64, device="cuda")
-        torch.cuda.synchronize()
-        with capture(slots=1) as stream:
-            for copy in copies:
-                tensor = torch.from_dlpack(stream.acquire(PATIENCE))
-                with torch.cuda.stream(where):
-                    torch.cuda._sleep(SLOW)
-                    copy.copy_(tensor)
-                del tensor
-            torch.cuda.synchronize()
-        assert all(torch.equal(copy, pattern(number)) for number, copy in enumerate(copies))
+def test_types_and_a_pitch():
+    for dtype in (torch.bfloat16, torch.float16, torch.complex64, torch.complex128):
+        with peerdma.capture("soft", (4, 6), dtype, pitch=128) as stream, stream.acquire() as frame:
+            tensor = torch.from_dlpack(frame)
+            whole = torch.frombuffer(bytearray(frame.tobytes()), dtype=torch.uint8).view(4, 128)
+            assert (tensor.dtype, tensor.shape) == (dtype, (4, 6))
+            assert torch.equal(tensor.cpu().view(torch.uint8), whole[:, : 6 * dtype.itemsize])
+
+
+def test_copies_hold_no_slot():
+    with capture(slots=1) as stream:
+        with stream.acquire(PATIENCE) as frame:
+            copies = [
+                torch.from_dlpack(frame, copy=True),
+                torch.from_dlpack(frame.copy()),
+                torch.from_numpy(numpy.from_dlpack(frame, device="cpu", copy=True)),
+            ]
+        assert stream.acquire(PATIENCE).sequence == 1
+        assert [copy.is_cuda for copy in copies] == [True, False, False]
+        assert all(torch.equal(copy.cuda(), pattern(0)) for copy in copies)
+
+
+def test_the_cpu_copies_in_step_with_the_gpu():
+    with capture() as stream, stream.acquire(PATIENCE) as frame:
+        tensor = torch.from_dlpack(frame).zero_()
+        torch.cuda._sleep(SLOW)
+        tensor.fill_(-1)
+        assert set(frame.tobytes()) == {255}
+        words = pattern(5).cpu().numpy()
+        torch.cuda._sleep(SLOW)
+        tensor.zero_()
+        frame.write(words)
+        assert torch.equal(tensor, pattern(5))
 
 
 def test_a_tensor_outlives_its_stream():
@@ -92,7 +96,7 @@ def test_a_tensor_outlives_its_stream():
     address = tensor.data_ptr()
     assert torch.equal(tensor, pattern(0))
     del tensor
-    assert pointer_attribute(7, address) == 0
+    eventually(lambda: pointer_attribute(7, address) == 0)
 
 
 def test_a_registered_tensor_is_written_and_kept_alive():
@@ -113,7 +117,7 @@ def test_a_registered_tensor_is_written_and_kept_alive():
         assert all(torch.equal(alive()[number], pattern(number)) for number in range(slots))
     del frames
     gc.collect()
-    assert alive() is None
+    eventually(lambda: alive() is None)
 
 
 def test_what_the_allocator_gives():

@@ -16,11 +16,10 @@ from itertools import islice, permutations
 
 import numpy as np
 import peerdma
+from common import NEVER, PATIENCE, is_starved
 from unit import raises, run
 
 SHAPE = (3, 480)
-NEVER = 1e-6
-PATIENCE = 30
 
 
 def capture(shape=SHAPE, dtype="uint64", **options):
@@ -35,14 +34,6 @@ def pattern(sequence):
         shade = ((4 * (i % 480) + 8 * sequence) ^ (i // 480)) & 0xFF
         words.append(check & 0x00FF00FF00FF00FF | shade * 0x0100010001000100)
     return np.array(words, np.uint64).reshape(SHAPE)
-
-
-def is_starved(stream):
-    try:
-        stream.acquire(0.05)
-    except peerdma.Timeout:
-        return True
-    return False
 
 
 def test_iteration_gives_frames_in_order():
@@ -221,7 +212,7 @@ def test_errors_carry_their_cause():
         ({"shape": (0, 4)}, ValueError, "positive"),
         ({"shape": 1.5}, TypeError, "integer"),
         ({"shape": 1 << 70}, ValueError, "frame size"),
-        ({"dtype": "complex64"}, ValueError, "uint16"),
+        ({"dtype": "complex7"}, ValueError, "uint16"),
         ({"packets": True, "drop": True}, ValueError, "keeps every packet"),
         ({"slots": -1}, ValueError, "slots"),
         ({"slots": 1 << 20}, peerdma.Error, "limits"),
@@ -261,7 +252,7 @@ def test_a_program_may_exit_with_everything_open():
 
 
 def test_the_soft_device_is_listed_as_software():
-    assert peerdma.devices()[-1][::2] == ("soft", "software source", 0)
+    assert peerdma.devices()[-1][::2] == ("soft", "software source", 2)
 
 
 run(globals())

@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: MIT
+/* A stream's slots: taking one for a frame, and queueing it behind the GPU's work. */
+#include "native.h"
+
+#include <structmember.h>
+
+/* The last drop frees memory, which may wait for the GPU. */
+static void drop_hold(struct ring *ring)
+{
+	if (!ring->has_hold)
+		return;
+	ring->has_hold = false;
+	WITHOUT_GIL(peerdma_stream_drop(ring->stream));
+}
+
+void ring_leave(struct ring *ring)
+{
+	if (!--ring->users && ring->closed)
+		drop_hold(ring);
+}
+
+/* For a slot that is not watched. Returns the library's error. */
+int ring_queue(struct ring *ring, struct slot *slot)
+{
+	const struct cuda_streams *streams = &slot->streams;
+
+	if (streams->incomplete)
+		return WITHOUT_GIL(peerdma_cuda_queue_after_all(ring->stream, slot->frame));
+	/* A playback frame must not overtake one that waits for the GPU. */
+	if (!streams->count && !(ring->is_playback && ring->sees_gpu))
+		return peerdma_stream_queue(ring->stream, slot->frame);
+	return WITHOUT_GIL(peerdma_cuda_queue_after(ring->stream, slot->frame, streams->handles,
+						    streams->count));
+}
+
+static struct slot *pop_spare(struct ring *ring)
+{
+	struct slot *slot = container_of(ring->spare.next, struct slot, node);
+
+	list_remove(&slot->node);
+	return slot;
+}
+
+/* A second failure is raised. The slot then goes back all the same, so that the stream can go on.
+ */
+static int queue_spares(struct ring *ring)
+{
+	while (!list_empty(&ring->spare)) {
+		struct slot *slot = pop_spare(ring);
+		int err = ring_queue(ring, slot);
+
+		if (err) {
+			raise_error(err);
+			peerdma_stream_queue(ring->stream, slot->frame);
+			return -1;
+		}
+	}
+	return 0;
+}
+
+/* What the GPU was writing into a frame that was dropped must not land in the next. */
+static int reuse_spare(struct ring *ring, struct peerdma_frame **out)
+{
+	struct slot *slot = pop_spare(ring);
+
+	if (slot->streams.count && streams_wait(&slot->streams, slot->buffer)) {
+		list_append(&ring->spare, &slot->node);
+		return -1;
+	}
+	slot->frame->length = (uint64_t)ring->format->size;
+	*out = slot->frame;
+	return 0;
+}
+
+static int raise_closed(void)
+{
+	raise_text(-EPIPE, "the stream is closed");
+	return -1;
+}
+
+/* Leaves *@out alone if nothing has come. */
+static int acquire(struct ring *ring, int timeout_ms, struct peerdma_frame **out)
+{
+	int err;
+
+	if (ring->closed)
+		return raise_closed();
+	if (ring->is_playback && !list_empty(&ring->spare))
+		return reuse_spare(ring, out);
+	if ((ring->is_shared && ring->sees_gpu && find_frameworks()) || queue_spares(ring))
+		return -1;
+
+	err = timeout_ms ? WITHOUT_GIL(peerdma_stream_acquire(ring->stream, timeout_ms, out)) :
+			   peerdma_stream_acquire(ring->stream, 0, out);
+	if (!err || found_nothing(err))
+		return 0;
+	if (ring->closed)
+		return raise_closed();
+	raise_error(err);
+	return -1;
+}
+
+static PyObject *wrap(struct ring *ring, struct peerdma_frame *facts)
+{
+	struct slot *slot = &ring->slots[facts->slot];
+	struct frame *frame = frame_new(ring->format);
+
+	slot->frame = facts;
+	streams_clear(&slot->streams);
+	if (frame)
+		frame->lease = lease_new(ring, slot, facts);
+	if (!frame || !frame->lease) {
+		list_append(&ring->spare, &slot->node);
+		Py_XDECREF(frame);
+		return NULL;
+	}
+	frame->facts = *facts;
+
+	if (ring->is_shared && facts->gpu_pointer) {
+		slot_watch(slot);
+		lease_note_use(frame->lease);
+		if (ring->uses_default_stream)
+			streams_add(&slot->streams, NULL, NULL);
+	}
+	return (PyObject *)frame;
+}
+
+/* Gives None if nothing has come in so many milliseconds. */
+static PyObject *ring_take(struct ring *ring, PyObject *timeout)
+{
+	struct peerdma_frame *facts = NULL;
+	long timeout_ms = PyLong_AsLong(timeout);
+	PyObject *result = NULL;
+
+	if (timeout_ms < 0 && PyErr_Occurred())
+		return NULL;
+	ring->users++;
+	if (!acquire(ring, (int)timeout_ms, &facts))
+		result = facts ? wrap(ring, facts) : none_or_error(0);
+	ring_leave(ring);
+	return result;
+}
+
+/* A slot's memory as a frame that has no claim on the slot, for capturing a loop's work. */
+static PyObject *ring_view(struct ring *ring, PyObject *args)
+{
+	struct peerdma_frame facts = { .length = (uint64_t)ring->format->size };
+	struct frame *frame;
+	uint64_t pointer;
+
+	if (!PyArg_ParseTuple(args, "O&O&", to_u32, &facts.slot, to_u64, &pointer))
+		return NULL;
+	if (ring->closed || facts.slot >= ring->count)
+		return PyErr_Format(PyExc_ValueError, "the stream is closed, or has no such slot");
+	facts.gpu_pointer = (void *)(uintptr_t)pointer;
+	frame = frame_new(ring->format);
+	if (!frame)
+		return NULL;
+	frame->facts = facts;
+	frame->lease = lease_new(ring, NULL, &facts);
+	if (!frame->lease)
+		Py_CLEAR(frame);
+	return (PyObject *)frame;
+}
+
+/* No frame is given out or sent from now on. */
+static PyObject *ring_close(struct ring *ring, PyObject *Py_UNUSED(unused))
+{
+	ring->closed = true;
+	ring->users++;
+	ring_leave(ring);
+	Py_RETURN_NONE;
+}
+
+/* @places has a buffer and its GPU for all slots, or for each. */
+static int place_slots(struct ring *ring, PyObject *places)
+{
+	ring->slots = PyMem_Calloc(ring->count, sizeof(*ring->slots));
+	if (!ring->slots)
+		return !PyErr_NoMemory();
+
+	for (unsigned i = 0; i < ring->count; i++) {
+		PyObject *place = PyTuple_GetItem(places, PyTuple_GET_SIZE(places) == 1 ? 0 : i);
+		struct slot *slot = &ring->slots[i];
+
+		list_init(&slot->node);
+		if (!place ||
+		    !PyArg_ParseTuple(place, "O&i", to_any_handle, &slot->buffer, &slot->gpu))
+			return -1;
+		ring->sees_gpu |= slot->gpu >= 0;
+	}
+	return 0;
+}
+
+static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+	int is_playback, is_shared, uses_default_stream, err;
+	struct peerdma_stream *stream;
+	PyObject *format, *places;
+	struct ring *ring;
+	uint32_t count;
+
+	if (!PyArg_ParseTuple(args, "O&O!O&O!ppp", to_handle, &stream, &format_type, &format,
+			      to_u32, &count, &PyTuple_Type, &places, &is_playback, &is_shared,
+			      &uses_default_stream))
+		return NULL;
+	ring = (struct ring *)type->tp_alloc(type, 0);
+	if (!ring)
+		return NULL;
+
+	Py_INCREF(format);
+	ring->format = (struct format *)format;
+	ring->stream = stream;
+	ring->count = count;
+	ring->is_playback = is_playback;
+	ring->is_shared = is_shared;
+	ring->uses_default_stream = uses_default_stream;
+	list_init(&ring->spare);
+
+	err = peerdma_stream_hold(stream);
+	ring->has_hold = !err;
+	if (err)
+		raise_error(err);
+	if (err || place_slots(ring, places))
+		Py_CLEAR(ring);
+	return (PyObject *)ring;
+}
+
+static void ring_dealloc(PyObject *self)
+{
+	struct ring *ring = (struct ring *)self;
+
+	drop_hold(ring);
+	for (unsigned i = 0; ring->slots && i < ring->count; i++)
+		streams_free(&ring->slots[i].streams);
+	PyMem_Free(ring->slots);
+	Py_DECREF(ring->format);
+	PyObject_Free(self);
+}
+
+PyTypeObject ring_type = {
+	TYPE("Ring", struct ring),
+	.tp_flags = Py_TPFLAGS_DEFAULT,
+	.tp_new = ring_new,
+	.tp_dealloc = ring_dealloc,
+	.tp_methods =
+		(PyMethodDef[]){
+			METHOD("take", ring_take, METH_O),
+			METHOD("view", ring_view, METH_VARARGS),
+			METHOD("close", ring_close, METH_NOARGS),
+			{ 0 },
+		},
+	.tp_members =
+		(PyMemberDef[]){
+			{ "held", T_UINT, offsetof(struct ring, held), READONLY },
+			{ "sent", T_ULONGLONG, offsetof(struct ring, sent), READONLY },
+			{ "closed", T_BOOL, offsetof(struct ring, closed), READONLY },
+			{ 0 },
+		},
+};
