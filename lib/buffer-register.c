@@ -6,18 +6,6 @@
 
 #define GPU_ALIGNMENT 256 /* of every allocation */
 
-/* CUDA's BUFFER_ID alone, or 0. Until a full query has bound the library, nothing is cached. */
-static uint64_t allocation_of(const void *ptr)
-{
-	typeof(pd_cu.PointerGetAttributes) query =
-		__atomic_load_n(&pd_cu.PointerGetAttributes, __ATOMIC_RELAXED);
-	unsigned attribute = PD_CU_POINTER_ATTRIBUTE_BUFFER_ID;
-	unsigned long long id = 0;
-	void *value = &id;
-
-	return query && !query(1, &attribute, &value, (uintptr_t)ptr) ? id : 0;
-}
-
 static int fail_bar1(const struct pd_buffer *buf)
 {
 	struct peerdma_status status = { .size = sizeof(status) };
@@ -178,7 +166,7 @@ static bool is_cacheable(const struct pd_buffer *buf)
 {
 	return buf->source == PEERDMA_SOURCE_NVIDIA && buf->allocation &&
 	       !(buf->flags & (PEERDMA_BUFFER_UNCACHED | PEERDMA_BUFFER_PERSISTENT)) &&
-	       allocation_of(buf->gpu_pointer + buf->length - 1) == buf->allocation;
+	       pd_cuda_allocation(buf->gpu_pointer + buf->length - 1) == buf->allocation;
 }
 
 /* The first of whole pages may begin in a gap between small allocations. */
@@ -248,7 +236,7 @@ int peerdma_buffer_register(struct peerdma *handle, void *ptr, size_t size, unsi
 	if (err)
 		return err;
 	if (!(flags & (PEERDMA_BUFFER_UNCACHED | PEERDMA_BUFFER_WHOLE_PAGES)))
-		cached = pd_cache_find(ctx, allocation_of(ptr), ptr, size, flags);
+		cached = pd_cache_find(ctx, pd_cuda_allocation(ptr), ptr, size, flags);
 	if (!cached)
 		return register_new(ctx, ptr, size, flags, NULL, NULL, out);
 	*out = cached;

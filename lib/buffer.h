@@ -35,7 +35,9 @@ struct pd_buffer {
 	char *host_pointer;
 	char *gpu_pointer;
 	struct pd_gpu *gpu;
-	struct CUctx_st *_Atomic other_context; /* that has used its frames, besides its own */
+	const struct pd_witness *_Atomic context; /* CUDA's, once a slot has had to wait for it */
+	const struct pd_witness
+		*_Atomic other_context; /* that has used its frames, besides its own */
 	enum pd_owned owned;
 	void *block; /* what is owned: the allocator's pointer, or the argument of give_back */
 	void (*give_back)(void *block);

@@ -78,7 +78,9 @@ def _comment(header: str, text: str, code: str) -> Comment:
         if not struct:
             raise ValueError(f"{header}: struct {comment.name} does not follow its comment")
         comment.members = [_one_line(line) for line in struct[1].splitlines() if line]
-        _check_fields(comment, [part for line in comment.members for part in _COMMAS.split(line[:-1])])
+        _check_fields(
+            comment, [part for line in comment.members for part in _COMMAS.split(line[:-1])]
+        )
     return comment
 
 

@@ -20,7 +20,9 @@ def accumulate(samples: torch.Tensor) -> None:
 
 
 device = sys.argv[1] if len(sys.argv) > 1 else "soft"
-with peerdma.capture(device, (ROWS, POINTS), "int16", continuous=True, limit=BLOCKS, start=False) as adc:
+with peerdma.capture(
+    device, (ROWS, POINTS), "int16", continuous=True, limit=BLOCKS, start=False
+) as adc:
     loop = adc.loop(accumulate)
     adc.start()  # then arm your card, as in adc.device.registers()[0x10] = 1
     loop.wait()

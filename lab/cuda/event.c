@@ -36,7 +36,10 @@ static CUresult enter_event(CUevent event)
 
 	if (result || !event)
 		return result ? result : CUDA_ERROR_INVALID_HANDLE;
-	return event->context->active ? event->context->fault : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+	/* CUDA frees an event with its context, and a later use can corrupt the heap. */
+	if (!event->context->active)
+		abort();
+	return event->context->fault;
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned int flags)

@@ -103,11 +103,15 @@ def libcuda(arch: Arch) -> Path | None:
 
 def extension(arch: Arch, headers: Sequence[Path], library: Path) -> Path:
     """Compile the Python package's C part against these folders of Python's headers."""
-    files = sources.under("python/native/*", "lib/list.h", "include/peerdma*.h", "include/peerdma/*")
+    files = sources.under(
+        "python/native/*", "lib/list.h", "include/peerdma*.h", "include/peerdma/*"
+    )
     units = sources.under("python/native/*.c").values()
     flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{ROOT}/include"]
     flags += [f"-idirafter{folder}" for folder in headers]
-    return _compile(arch, "_native.so", sources.fingerprint(files), [*_CFLAGS, *flags, *units, library])
+    return _compile(
+        arch, "_native.so", sources.fingerprint(files), [*_CFLAGS, *flags, *units, library]
+    )
 
 
 def program(arch: Arch, source: Path, libraries: Sequence[Path]) -> Path:

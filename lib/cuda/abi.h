@@ -9,11 +9,11 @@
 #include <stddef.h>
 
 /* X(our name, value), for CUDA_ and CU_ constants. */
-#define PD_CUDA_ERRORS(X)           \
-	X(ERROR_OUT_OF_MEMORY, 2)   \
-	X(ERROR_NO_DEVICE, 100)     \
-	X(ERROR_NOT_READY, 600)     \
-	X(ERROR_NOT_SUPPORTED, 801) \
+#define PD_CUDA_ERRORS(X)                  \
+	X(ERROR_OUT_OF_MEMORY, 2)          \
+	X(ERROR_NO_DEVICE, 100)            \
+	X(ERROR_NOT_READY, 600)            \
+	X(ERROR_CONTEXT_IS_DESTROYED, 709) \
 	X(ERROR_STREAM_CAPTURE_IMPLICIT, 906)
 
 #define PD_CUDA_CONSTANTS(X)                                          \

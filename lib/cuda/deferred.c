@@ -2,164 +2,25 @@
 /*
  * Slots that the CPU queues once the GPU has finished with them.
  *
- * Each has an event in every CUDA stream that the program named, and a hold on the stream, which
- * keeps its memory. The program's own calls look at the events when slots run short. Otherwise a
- * thread does, which exists only while the stream has had such a slot in the last second.
+ * Each has a ticket for every CUDA stream that the program named, and a hold on the stream, which
+ * keeps its memory. A thread watches them, which exists only while the stream has had such a slot
+ * in the last second. While frames come back in haste, the program's own calls take that over, and
+ * several frames share an event.
  */
 #include <stdlib.h>
 
-#include "side.h"
+#include "lane.h"
 
 #define LINGER_NS 1000000000U
-#define MAX_BUSY 8
-
-/* The work that one CUDA stream had at some moment. */
-struct work {
-	pd_cu_stream cuda_stream;
-	pd_cu_context context;
-	pd_cu_event event; /* stays for the next use */
-	enum {
-		IN_CAPTURE, /* so no event could be recorded yet */
-		RECORDED,
-		FINISHED,
-	} state;
-};
+#define HASTE_NS 100000U
 
 struct deferral {
 	struct list node;
 	bool has_slot; /* a cancel takes it */
 	uint32_t slot;
-	uint64_t length, since;
-	size_t count, room;
-	struct work *works;
+	uint64_t length;
+	struct pd_tickets tickets;
 };
-
-/* CUDA streams that were found busy, so that their later events need no look. */
-struct busy {
-	size_t count;
-	const struct work *works[MAX_BUSY];
-};
-
-static bool is_capturing(pd_cu_stream cuda_stream)
-{
-	unsigned status = 0;
-
-	/* The legacy stream must not be used while one that it waits for is captured. */
-	return pd_cu.StreamIsCapturing(cuda_stream, &status) ==
-		       PD_CU_ERROR_STREAM_CAPTURE_IMPLICIT ||
-	       status;
-}
-
-/* In the work's context. Another thread may begin a capture at any time. */
-static unsigned record(struct work *work)
-{
-	unsigned result = 0;
-	bool capturing = is_capturing(work->cuda_stream);
-
-	if (!capturing) {
-		result = pd_cuda_mark(&work->event, work->cuda_stream);
-		capturing = is_capturing(work->cuda_stream);
-	}
-	work->state = capturing ? IN_CAPTURE : RECORDED;
-	/* Another thread will look, and the legacy stream waits for every thread's own. */
-	if (capturing && work->cuda_stream == PD_CU_STREAM_PER_THREAD)
-		work->cuda_stream = PD_CU_STREAM_LEGACY;
-	return capturing ? 0 : result;
-}
-
-/* A failure means that the context has gone or has faulted, so that the work will never run. */
-static bool has_finished(struct work *work)
-{
-	if (work->state == FINISHED || pd_cuda_enter(work->context))
-		return true;
-	if ((work->state == IN_CAPTURE && record(work)) ||
-	    (work->state == RECORDED && pd_cu.EventQuery(work->event) != PD_CU_ERROR_NOT_READY))
-		work->state = FINISHED;
-	pd_gpu_leave();
-	return work->state == FINISHED;
-}
-
-static bool is_known_busy(const struct busy *busy, const struct work *work)
-{
-	for (size_t i = 0; i < busy->count; i++)
-		if (busy->works[i]->cuda_stream == work->cuda_stream &&
-		    busy->works[i]->context == work->context)
-			return work->cuda_stream != PD_CU_STREAM_PER_THREAD &&
-			       work->state == RECORDED;
-	return false;
-}
-
-static bool all_finished(struct deferral *deferral, struct busy *busy)
-{
-	for (struct work *work = deferral->works; work < deferral->works + deferral->count;
-	     work++) {
-		if (is_known_busy(busy, work))
-			return false;
-		if (has_finished(work))
-			continue;
-		if (busy->count < MAX_BUSY)
-			busy->works[busy->count++] = work;
-		return false;
-	}
-	return true;
-}
-
-static int add_work(struct deferral *deferral, const struct pd_gpu *gpu, pd_cu_context context,
-		    pd_cu_stream cuda_stream)
-{
-	struct work *work;
-	unsigned result;
-	int err;
-
-	if (deferral->count == deferral->room) {
-		work = reallocarray(deferral->works, deferral->room + 1, sizeof(*work));
-		if (!work)
-			return pd_fail_memory();
-		deferral->works = work;
-		deferral->works[deferral->room++] = (struct work){ 0 };
-	}
-	err = pd_gpu_enter(gpu, context);
-	if (err)
-		return err;
-	work = &deferral->works[deferral->count++];
-	work->cuda_stream = cuda_stream;
-	result = pd_cu.CtxGetCurrent(&work->context) ?: record(work);
-	pd_gpu_leave();
-	return result ? pd_fail_cuda(result, "mark the work of a CUDA stream") : 0;
-}
-
-/* A default stream is that of the buffer's context, and of the thread's if that sees the memory. */
-static int add_works(struct deferral *deferral, const struct pd_buffer *buf,
-		     const pd_cu_stream *cuda_streams, size_t count)
-{
-	pd_cu_context home, current = NULL;
-	int err = 0;
-
-	deferral->count = 0;
-	if (!buf->gpu_pointer || !count)
-		return 0;
-
-	home = pd_cuda_pointer(buf->gpu_pointer).context;
-	if (buf->host_pointer)
-		pd_cu.CtxGetCurrent(&current);
-	else
-		current = pd_gpu_current(buf->gpu);
-
-	for (size_t i = 0; !err && i < count; i++) {
-		err = add_work(deferral, buf->gpu, home, cuda_streams[i]);
-		if (!err && current && pd_cuda_is_default(cuda_streams[i]) &&
-		    current != deferral->works[deferral->count - 1].context)
-			err = add_work(deferral, buf->gpu, current, cuda_streams[i]);
-	}
-	return err;
-}
-
-static void free_works(struct deferral *deferral)
-{
-	for (size_t i = 0; i < deferral->room; i++)
-		pd_cuda_unmark(&deferral->works[i].event);
-	free(deferral->works);
-}
 
 /* Under the lock. This fails only while a CUDA stream waits ahead of the device. */
 static bool queue(struct pd_stream *stream, struct deferral *deferral)
@@ -178,15 +39,15 @@ static bool queue(struct pd_stream *stream, struct deferral *deferral)
 static void reap_and_unlock(struct pd_stream *stream, bool in_order)
 {
 	struct pd_deferrals *all = &stream->deferred;
-	struct busy busy = { 0 };
-	struct list *node, *next;
 	size_t reaped = 0;
 
-	for (node = all->waiting.next; node != &all->waiting; node = next) {
+	pd_lanes_poll(&all->lanes);
+	for (struct list *node = all->waiting.next, *next; node != &all->waiting; node = next) {
 		struct deferral *deferral = container_of(node, typeof(*deferral), node);
 
 		next = node->next;
-		if (all_finished(deferral, &busy) && queue(stream, deferral)) {
+		if (pd_tickets_finished(&deferral->tickets) && queue(stream, deferral)) {
+			pd_tickets_clear(&deferral->tickets);
 			list_remove(node);
 			list_append(&all->spare, node);
 			reaped++;
@@ -201,9 +62,15 @@ static void reap_and_unlock(struct pd_stream *stream, bool in_order)
 		pd_stream_drop(stream);
 }
 
+/* For a program that is about to wait for a slot. */
 void pd_deferred_reap(struct pd_stream *stream)
 {
-	pthread_mutex_lock(&stream->deferred.lock);
+	struct pd_deferrals *all = &stream->deferred;
+
+	pthread_mutex_lock(&all->lock);
+	if (all->in_haste)
+		pthread_cond_signal(&all->changed);
+	all->in_haste = false;
 	reap_and_unlock(stream, false);
 }
 
@@ -235,11 +102,11 @@ static void *watch(void *arg)
 
 	pthread_mutex_lock(&all->lock);
 	while (wait_for_slots(all)) {
-		uint64_t age =
-			pd_now() - container_of(all->waiting.prev, struct deferral, node)->since;
+		uint64_t nap = all->in_haste ? PD_LONGEST_NAP_NS : (pd_now() - all->newest_ns) / 4;
 
 		pd_cond_nap(&all->changed, &all->lock,
-			    MIN(MAX(age / 4, PD_SHORTEST_NAP_NS), PD_LONGEST_NAP_NS));
+			    MIN(MAX(nap, PD_SHORTEST_NAP_NS), PD_LONGEST_NAP_NS));
+		all->in_haste &= pd_now() - all->newest_ns < HASTE_NS;
 		reap_and_unlock(stream, false);
 		pthread_mutex_lock(&all->lock);
 	}
@@ -259,13 +126,16 @@ void pd_deferred_revoke(struct pd_stream *stream)
 
 void pd_deferred_free(struct pd_stream *stream)
 {
-	struct list *head = &stream->deferred.spare, *node, *next;
+	struct list *head = &stream->deferred.spare;
 
-	for (node = head->next; node != head; node = next) {
+	for (struct list *node = head->next, *next; node != head; node = next) {
+		struct deferral *deferral = container_of(node, typeof(*deferral), node);
+
 		next = node->next;
-		free_works(container_of(node, struct deferral, node));
-		free(container_of(node, struct deferral, node));
+		free(deferral->tickets.each);
+		free(deferral);
 	}
+	pd_lanes_free(&stream->deferred.lanes);
 }
 
 static int start_thread(struct pd_stream *stream)
@@ -285,7 +155,7 @@ static int start_thread(struct pd_stream *stream)
 	return pd_fail(-ENOMEM, "cannot start a thread; raise the limit with ulimit -u");
 }
 
-/* Under the lock. */
+/* Under the lock, and with a hold. */
 static int defer(struct pd_stream *stream, uint32_t slot, uint64_t length,
 		 const pd_cu_stream *cuda_streams, size_t count)
 {
@@ -300,25 +170,49 @@ static int defer(struct pd_stream *stream, uint32_t slot, uint64_t length,
 		list_append(&all->spare, &deferral->node);
 	}
 	deferral = container_of(all->spare.prev, typeof(*deferral), node);
-	err = add_works(deferral, pd_slot_mapping(stream, slot)->buf, cuda_streams, count);
-	if (err)
-		return err;
-	if (!deferral->count && !(pd_stream_is_playback(stream) && all->count))
+	err = pd_lanes_ask(&all->lanes, pd_slot_mapping(stream, slot)->buf, cuda_streams, count,
+			   all->in_haste, &deferral->tickets);
+	if (!err && !deferral->tickets.count && !(pd_stream_is_playback(stream) && all->count))
 		return pd_ring_queue(stream, slot, length);
-
-	/* The caller has a hold too, so neither of these is the last. */
-	err = start_thread(stream);
-	if (err)
+	err = err ?: start_thread(stream);
+	if (err) {
+		pd_tickets_clear(&deferral->tickets);
 		return err;
+	}
+
 	pd_stream_hold(stream);
 	deferral->has_slot = true;
 	deferral->slot = slot;
 	deferral->length = length;
-	deferral->since = pd_now();
 	list_remove(&deferral->node);
 	list_append(&all->waiting, &deferral->node);
 	all->count++;
 	return 0;
+}
+
+static int defer_and_reap(struct pd_stream *stream, uint32_t slot, uint64_t length,
+			  const pd_cu_stream *cuda_streams, size_t count)
+{
+	struct pd_deferrals *all = &stream->deferred;
+	uint64_t now;
+	int err;
+
+	pthread_mutex_lock(&all->lock);
+	now = pd_now();
+	all->in_haste = now - all->newest_ns < HASTE_NS && !pd_stream_is_playback(stream);
+	all->newest_ns = now;
+	err = defer(stream, slot, length, cuda_streams, count);
+
+	/* A slot waits for two looks: one marks its work, and the next finds that finished. */
+	if (all->in_haste &&
+	    (now - all->looked_ns > 2 * HASTE_NS || ++all->unseen > stream->config.slots / 4)) {
+		all->looked_ns = now;
+		all->unseen = 0;
+		reap_and_unlock(stream, true);
+	} else {
+		pthread_mutex_unlock(&all->lock);
+	}
+	return err;
 }
 
 int peerdma_cuda_queue_after(struct peerdma_stream *handle, struct peerdma_frame *frame,
@@ -336,37 +230,31 @@ int peerdma_cuda_queue_after(struct peerdma_stream *handle, struct peerdma_frame
 		return pd_ring_fail_ended(stream, -ESTALE);
 
 	err = pd_ring_take_back(stream, frame, &slot);
-	if (!err) {
-		pthread_mutex_lock(&stream->deferred.lock);
-		err = defer(stream, slot, frame->length, cuda_streams, count);
-		if (err)
-			stream->held[slot] = true;
-		if (2 * stream->deferred.count > stream->config.slots)
-			reap_and_unlock(stream, true);
-		else
-			pthread_mutex_unlock(&stream->deferred.lock);
-	}
+	if (!err && (err = defer_and_reap(stream, slot, frame->length, cuda_streams, count)))
+		stream->held[slot] = true;
 	if (!err && pd_stream_error(stream) == -ESTALE)
 		err = pd_ring_fail_ended(stream, -ESTALE);
 	pd_stream_drop(stream);
 	return err;
 }
 
-static int wait_for_works(struct deferral *deferral, int timeout_ms)
+static int wait_for_tickets(struct list *lanes, const struct pd_tickets *tickets, int timeout_ms)
 {
 	struct pd_wait wait = pd_wait_begin(timeout_ms);
 	int err = 0;
 
-	for (size_t i = 0; i < deferral->count; i++)
-		if (deferral->works[i].state == IN_CAPTURE)
+	for (size_t i = 0; i < tickets->count; i++)
+		if (tickets->each[i].lane->marked < tickets->each[i].number)
 			return pd_fail(-EINVAL,
 				       "cannot wait for a CUDA stream while it is captured "
 				       "in a graph; do this before or after the capture");
 
-	for (uint64_t nap = PD_SHORTEST_NAP_NS;
-	     !err && !all_finished(deferral, &(struct busy){ 0 });
-	     nap = MIN(2 * nap, PD_LONGEST_NAP_NS))
+	for (uint64_t nap = PD_SHORTEST_NAP_NS; !err; nap = MIN(2 * nap, PD_LONGEST_NAP_NS)) {
+		pd_lanes_poll(lanes);
+		if (pd_tickets_finished(tickets))
+			break;
 		err = pd_ring_nap(&wait, NULL, nap);
+	}
 	return err;
 }
 
@@ -374,7 +262,8 @@ int peerdma_cuda_synchronize(struct peerdma_buffer *handle, struct CUstream_st *
 			     size_t count, int timeout_ms)
 {
 	PD_USE(buffer, buf, handle);
-	struct deferral deferral = { 0 };
+	struct list lanes = { &lanes, &lanes };
+	struct pd_tickets tickets = { 0 };
 	int err;
 
 	if (!buf || (count && !cuda_streams))
@@ -382,8 +271,9 @@ int peerdma_cuda_synchronize(struct peerdma_buffer *handle, struct CUstream_st *
 	if (pd_context_is_inherited(buf->ctx))
 		return pd_context_check(buf->ctx);
 
-	err = add_works(&deferral, buf, cuda_streams, count) ?:
-							       wait_for_works(&deferral, timeout_ms);
-	free_works(&deferral);
+	err = pd_lanes_ask(&lanes, buf, cuda_streams, count, false, &tickets) ?:
+		      wait_for_tickets(&lanes, &tickets, timeout_ms);
+	pd_lanes_free(&lanes);
+	free(tickets.each);
 	return err;
 }

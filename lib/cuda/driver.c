@@ -177,31 +177,6 @@ pd_cu_context pd_gpu_current(const struct pd_gpu *gpu)
 	return device == gpu->device ? context : NULL;
 }
 
-/* Record *@event in @cuda_stream, after making it in that stream's context if need be. */
-unsigned pd_cuda_mark(pd_cu_event *event, pd_cu_stream cuda_stream)
-{
-	pd_cu_context context;
-	unsigned result;
-
-	if (*event && !pd_cu.EventRecord(*event, cuda_stream))
-		return 0;
-	pd_cuda_unmark(event);
-
-	result = pd_cu.StreamGetCtx(cuda_stream, &context) ?: pd_cuda_enter(context);
-	if (result)
-		return result;
-	result = pd_cu.EventCreate(event, PD_CU_EVENT_DISABLE_TIMING);
-	pd_gpu_leave();
-	return result ?: pd_cu.EventRecord(*event, cuda_stream);
-}
-
-void pd_cuda_unmark(pd_cu_event *event)
-{
-	if (*event)
-		pd_cu.EventDestroy(*event);
-	*event = NULL;
-}
-
 /* On a stream of its own, since the default one waits for work that may be waiting for a frame. */
 static unsigned copy(pd_cu_pointer device, void *host, size_t size, bool to_gpu)
 {

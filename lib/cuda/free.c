@@ -124,7 +124,8 @@ static void give_back(const struct pd_leftover *memory)
 {
 	pd_cu_context context;
 
-	finish_work(memory->user);
+	if (pd_witness_lives(memory->user))
+		finish_work(memory->user->context);
 	finish_work(owner_of(memory));
 	context = owner_of(memory);
 	if (context && !pd_cuda_enter(context)) {

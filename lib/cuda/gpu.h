@@ -55,9 +55,40 @@ unsigned pd_cuda_enter(pd_cu_context context);
 int pd_gpu_enter(const struct pd_gpu *gpu, pd_cu_context context);
 void pd_gpu_leave(void);
 pd_cu_context pd_gpu_current(const struct pd_gpu *gpu);
-unsigned pd_cuda_mark(pd_cu_event *event, pd_cu_stream cuda_stream);
-void pd_cuda_unmark(pd_cu_event *event);
 int pd_gpu_copy(struct pd_buffer *buf, size_t offset, void *host, size_t size, bool to_gpu);
+
+/* CUDA's BUFFER_ID alone, or 0. Until a full query has bound the library, nothing is cached. */
+static inline uint64_t pd_cuda_allocation(const void *ptr)
+{
+	typeof(pd_cu.PointerGetAttributes) query =
+		__atomic_load_n(&pd_cu.PointerGetAttributes, __ATOMIC_RELAXED);
+	unsigned attribute = PD_CU_POINTER_ATTRIBUTE_BUFFER_ID;
+	unsigned long long id = 0;
+	void *value = &id;
+
+	return query && !query(1, &attribute, &value, (uintptr_t)ptr) ? id : 0;
+}
+
+/* event.c */
+struct pd_witness {
+	pd_cu_context context;
+	void *page;
+	uint64_t allocation;
+	struct pd_witness *next;
+};
+
+struct pd_event {
+	pd_cu_event handle;
+	const struct pd_witness *witness; /* NULL if there is no event */
+};
+
+unsigned pd_witness_get(pd_cu_context context, const struct pd_witness **out);
+bool pd_witness_lives(const struct pd_witness *witness);
+unsigned pd_witness_enter(const struct pd_witness *witness);
+unsigned pd_event_record(struct pd_event *event, pd_cu_stream cuda_stream);
+bool pd_event_has_passed(const struct pd_event *event);
+unsigned pd_event_wait(const struct pd_event *event);
+void pd_event_destroy(struct pd_event *event);
 
 /* free.c */
 enum pd_gpu_memory {
@@ -71,9 +102,9 @@ struct pd_leftover {
 	void *pointer;
 	size_t size;
 	unsigned long long allocation;
-	bool is_idle;	     /* no GPU work uses it */
-	pd_cu_context user;  /* another context, whose work may use it; or NULL */
-	pd_cu_module module; /* to unload with it; or NULL */
+	bool is_idle;		       /* no GPU work uses it */
+	const struct pd_witness *user; /* another context, whose work may use it; or NULL */
+	pd_cu_module module;	       /* to unload with it; or NULL */
 	struct list node;
 };
 

@@ -118,10 +118,11 @@ static void add_kernel(struct chain *chain, enum pd_loop_kernel kernel,
 #define ADDRESS(bits, name) &arguments.name,
 	void *addresses[] = { PD_LOOP_ARGUMENTS(ADDRESS) & (uint32_t){ 0 } };
 	uint64_t blocks = kernel == PD_LOOP_COPY ? arguments.size / 16 / THREADS + 1 : 1;
+	size_t threads = kernel == PD_LOOP_STAMP ? pd_loop_stamped_words(chain->loop) : THREADS;
 	const struct pd_cu_kernel_node node = {
 		.function = chain->loop->kernels[kernel],
 		.grid = { (unsigned)MIN(blocks, MAX_BLOCKS), 1, 1 },
-		.block = { arguments.size ? THREADS : 1, 1, 1 },
+		.block = { arguments.size ? (unsigned)threads : 1, 1, 1 },
 		.arguments = addresses,
 	};
 	pd_cu_node before = chain->last;
@@ -246,7 +247,8 @@ static void add_work(struct chain *chain, struct pd_loop_arguments arguments,
 		add_kernel(chain, PD_LOOP_COPY, arguments);
 		arguments.size = 0;
 	}
-	add_kernel(chain, PD_LOOP_FINISH, arguments);
+	add_kernel(chain, pd_loop_stamps_results(chain->loop) ? PD_LOOP_STAMP : PD_LOOP_FINISH,
+		   arguments);
 }
 
 static void add_lap(struct chain *top, const struct peerdma_cuda_graph *works)

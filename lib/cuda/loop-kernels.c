@@ -51,13 +51,22 @@ _Static_assert(sizeof(struct pd_loop_state) == 64 && sizeof(struct peerdma_recor
 	"  sub.u64 now, now, began;\n"						\
 	"  setp.gt.u64 p, now, " limit ";\n"
 
-/* Returns unless there is a frame. Every thread then copies its share, in words of 16 if it can. */
-#define COPY									\
+/* Returns unless there is a frame. */
+#define LOAD_STATE								\
 	"  ld.v4.u32 {finished, current, outlet_turn, halted}, [state];\n"	\
 	"  ld.u32 has_frame, [state + 16];\n"					\
 	"  ld.v2.u64 {outlet, outlet_slot}, [state + 32];\n"			\
 	"  setp.eq.u32 p, has_frame, 0;\n"					\
-	"  @p ret;\n"								\
+	"  @p ret;\n"
+
+#define LOAD_BYTE(to, index)							\
+	"  mov.u64 " to ", 0;\n"						\
+	"  setp.gt.s64 p, whole, " index ";\n"					\
+	"  @p ld.u8 " to ", [at + " index "];\n"
+
+/* Every thread copies its share, in words of 16 bytes if it can. */
+#define COPY									\
+	LOAD_STATE								\
 	"  setp.eq.u64 p, to, 0;\n"						\
 	"  @p mov.u64 to, outlet;\n"						\
 	"  mov.u32 word, %ntid.x;\n"						\
@@ -106,7 +115,7 @@ _Static_assert(sizeof(struct pd_loop_state) == 64 && sizeof(struct peerdma_recor
 
 /*
  * The wait for one turn's frame, and for a free outlet. It says "yes" before it spins, so that
- * nothing is left to do when the frame comes. The three words cross the bus side by side.
+ * nothing is left to do when the frame comes. Most looks are at the gate alone.
  */
 #define WAIT(SET)								\
 	KERNEL("wait")								\
@@ -137,7 +146,8 @@ _Static_assert(sizeof(struct pd_loop_state) == 64 && sizeof(struct peerdma_recor
 	"  @p bra halt;\n"							\
 	"  sub.s32 lead, word, tail;\n"						\
 	"  setp.lt.s32 p, lead, 0;\n"						\
-	"  @p bra again;\n"							\
+	"  @p bra watch;\n"							\
+	"open:\n"								\
 	"  setp.lt.s32 p, lead, 0x20000000;\n"					\
 	"  @p bra came;\n"							\
 	"  ld.acquire.sys.u32 word, [control];\n"				\
@@ -148,6 +158,17 @@ _Static_assert(sizeof(struct pd_loop_state) == 64 && sizeof(struct peerdma_recor
 	"  add.s32 lead, other, room_bias;\n"					\
 	"  setp.ge.s32 p, lead, 0;\n"						\
 	"  @p ret;\n"								\
+	"  bra again;\n"							\
+	"watch:\n"								\
+	"  mov.u32 current, 0;\n"						\
+	"look:\n"								\
+	"  ld.acquire.sys.u32 word, [control + 4];\n"				\
+	"  sub.s32 lead, word, tail;\n"						\
+	"  setp.ge.s32 p, lead, 0;\n"						\
+	"  @p bra open;\n"							\
+	"  add.u32 current, current, 1;\n"					\
+	"  setp.lt.u32 p, current, 64;\n"					\
+	"  @p bra look;\n"							\
 	"again:\n"								\
 	HAS_LASTED("patience_ns")						\
 	"  @!p bra spin;\n"							\
@@ -159,10 +180,25 @@ _Static_assert(sizeof(struct pd_loop_state) == 64 && sizeof(struct peerdma_recor
 	SET("if_frame", "0")							\
 	"}\n"
 
+/* Like COPY, but each thread stores one struct pd_stamped_word. */
+#define STAMP									\
+	"  mov.u32 lead, %tid.x;\n"						\
+	"  cvt.u64.u32 thread, lead;\n"						\
+	"  mad.lo.u64 at, thread, 4, from;\n"					\
+	"  mad.lo.s64 whole, thread, -4, size;\n"				\
+	LOAD_BYTE("a", "0") LOAD_BYTE("b", "1") LOAD_BYTE("c", "2") LOAD_BYTE("d", "3") \
+	LOAD_STATE								\
+	"  add.u32 next, finished, 1;\n"					\
+	"  cvt.u64.u32 e, next;\n"						\
+	"  bfi.b64 a, b, a, 8, 8;\n"						\
+	"  bfi.b64 a, c, a, 16, 8;\n"						\
+	"  bfi.b64 a, d, a, 24, 8;\n"						\
+	"  bfi.b64 a, e, a, 32, 32;\n"						\
+	"  mad.lo.u64 at, thread, 8, outlet;\n"					\
+	"  st.relaxed.sys.u64 [at], a;\n"
+
 /* The result is announced first, since the copy of the record takes a trip over the bus. */
 #define FINISH									\
-	KERNEL("finish")							\
-	COPY									\
 	"  bar.sync 0;\n"							\
 	"  setp.ne.u64 p, thread, 0;\n"						\
 	"  @p ret;\n"								\
@@ -211,7 +247,8 @@ _Static_assert(sizeof(struct pd_loop_state) == 64 && sizeof(struct peerdma_recor
 	KERNEL("copy")								\
 	COPY									\
 	"}\n"									\
-	FINISH									\
+	KERNEL("finish") COPY FINISH						\
+	KERNEL("stamp") STAMP FINISH						\
 	KERNEL("end")								\
 	"  ld.u32 word, [state + 20];\n"					\
 	"  add.u32 word, word, 1;\n"						\
@@ -228,8 +265,8 @@ static const char without_conditions[] = MODULE("6.3", "", NO_CONDITION);
 unsigned pd_loop_load_kernels(struct pd_loop *loop)
 {
 	static const char *const names[PD_LOOP_KERNELS] = {
-		[PD_LOOP_BEGIN] = "begin",   [PD_LOOP_WAIT] = "wait", [PD_LOOP_COPY] = "copy",
-		[PD_LOOP_FINISH] = "finish", [PD_LOOP_END] = "end",
+		[PD_LOOP_BEGIN] = "begin",   [PD_LOOP_WAIT] = "wait",	[PD_LOOP_COPY] = "copy",
+		[PD_LOOP_FINISH] = "finish", [PD_LOOP_STAMP] = "stamp", [PD_LOOP_END] = "end",
 	};
 	unsigned result = pd_cu.ModuleLoadData(
 		&loop->state.module,

@@ -160,7 +160,7 @@ static unsigned alloc_board(struct pd_loop *loop)
 		return result;
 	loop->board_memory.kind = PD_GPU_HOST;
 	loop->board_memory.allocation = pd_cuda_pointer(loop->board_memory.pointer).allocation;
-	loop->board = memset(loop->board_memory.pointer, 0, sizeof(*loop->board));
+	loop->board = memset(loop->board_memory.pointer, 0, size);
 	return pd_cu.MemHostGetDevicePointer(&loop->board_on_gpu, loop->board, 0);
 }
 
@@ -213,7 +213,10 @@ static int prepare(struct pd_loop *loop)
 
 	if (result)
 		return pd_fail_cuda(result, "use the GPU's context");
-	loop->result_stride = ROUND_UP(loop->config.result_size, PD_SLOT_ALIGN);
+	loop->result_stride = pd_loop_stamps_results(loop) ?
+				      pd_loop_stamped_words(loop) * sizeof(struct pd_stamped_word) :
+				      loop->config.result_size;
+	loop->result_stride = ROUND_UP(loop->result_stride, PD_SLOT_ALIGN);
 	loop->outlets = count_outlets(loop);
 	result = pd_cu.StreamCreate(&loop->cuda_stream, PD_CU_STREAM_NON_BLOCKING) ?:
 			 alloc_board(loop)					   ?:
@@ -369,6 +372,7 @@ int peerdma_cuda_loop_get_info(const struct peerdma_cuda_loop *handle,
 {
 	PD_USE(loop, loop, handle);
 	struct peerdma_cuda_loop_info ours = { 0 };
+	uint64_t taken;
 
 	if (!loop || !info)
 		return pd_fail_use(loop, handle);
@@ -377,13 +381,14 @@ int peerdma_cuda_loop_get_info(const struct peerdma_cuda_loop *handle,
 
 	ours.mode = loop->mode;
 	ours.why = loop->why;
-	if (pd_loop_has_results(loop)) {
-		uint32_t taken = PD_LOAD(loop->board->taken);
-
-		ours.depth = loop->outlets;
-		ours.unread = MIN(PD_LOAD(loop->board->finished) - taken, ours.depth);
-	}
+	/* A result can be read a moment before its frame is counted. */
 	ours.frames = pd_loop_frames(loop);
+	taken = loop->taken;
+	ours.frames = MAX(ours.frames, taken);
+	if (pd_loop_has_results(loop)) {
+		ours.depth = loop->outlets;
+		ours.unread = (uint32_t)(ours.frames - taken);
+	}
 	return pd_copy_out(info, &ours, sizeof(ours));
 }
 

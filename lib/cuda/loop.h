@@ -21,6 +21,17 @@ struct pd_board {
 	uint32_t exits;			/* launches that have ended */
 };
 
+/*
+ * A small result crosses the bus in these. Each is one store, and says which frame it is from, so
+ * the reader need not wait for a fence on the GPU and a count after it.
+ */
+struct pd_stamped_word {
+	char bytes[4];
+	uint32_t number;
+};
+
+#define PD_MAX_STAMPED_WORDS 256U
+
 struct pd_outlet {
 	uint64_t address, slot;
 };
@@ -81,6 +92,7 @@ enum pd_loop_kernel {
 	PD_LOOP_WAIT,
 	PD_LOOP_COPY,
 	PD_LOOP_FINISH,
+	PD_LOOP_STAMP, /* finish, for a result in stamped words */
 	PD_LOOP_END,
 	PD_LOOP_KERNELS,
 };
@@ -121,12 +133,22 @@ struct pd_loop {
 	uint64_t frames, next; /* finished, and the next to launch the work for */
 
 	pthread_mutex_t read_lock; /* what follows, and the release; outside the other lock */
-	uint64_t taken;
+	_Atomic uint64_t taken;
 };
 
 static inline bool pd_loop_has_results(const struct pd_loop *loop)
 {
 	return loop->config.result_size && !loop->config.playback;
+}
+
+static inline size_t pd_loop_stamped_words(const struct pd_loop *loop)
+{
+	return (loop->config.result_size + 3) / 4;
+}
+
+static inline bool pd_loop_stamps_results(const struct pd_loop *loop)
+{
+	return pd_loop_has_results(loop) && pd_loop_stamped_words(loop) <= PD_MAX_STAMPED_WORDS;
 }
 
 static inline size_t pd_board_record(uint32_t outlet)

@@ -63,7 +63,8 @@ static int attach(struct pd_stream *stream)
 	if (result)
 		return pd_fail_cuda(result, "show the stream's control block to the GPU");
 
-	cuda->stores = cuda->stores ?: calloc(2 * ((size_t)stream->mask + 1), sizeof(pd_cu_event));
+	cuda->stores =
+		cuda->stores ?: calloc(2 * ((size_t)stream->mask + 1), sizeof(*cuda->stores));
 	cuda->waiters = cuda->waiters ?: calloc(stream->config.slots, sizeof(pd_cu_stream));
 	if (!cuda->stores || !cuda->waiters)
 		return pd_fail_memory();
@@ -77,7 +78,7 @@ static int attach(struct pd_stream *stream)
 void pd_cuda_end(struct pd_stream *stream)
 {
 	for (size_t i = 0; stream->cuda.stores && i < 2 * ((size_t)stream->mask + 1); i++)
-		pd_cuda_unmark(&stream->cuda.stores[i]);
+		pd_event_destroy(&stream->cuda.stores[i]);
 	free(stream->cuda.stores);
 	free(stream->cuda.waiters);
 	pd_gpu_unwatch(stream);
@@ -111,15 +112,22 @@ int pd_side_enter(struct pd_stream *stream)
 /* Under the lock. A free must wait for the work of every context that has used the memory. */
 int pd_side_note_context(struct pd_stream *stream, pd_cu_context context)
 {
-	if (context == stream->cuda.context || context == stream->cuda.other_context)
+	const struct pd_witness *other = stream->cuda.other_context;
+	bool has_other = context != stream->cuda.context && pd_witness_lives(other);
+	unsigned result;
+
+	if (context == stream->cuda.context || (has_other && context == other->context))
 		return 0;
-	if (stream->cuda.other_context)
+	if (has_other)
 		return pd_fail(-EINVAL, "a stream serves its buffer's CUDA context and one other; "
 					"make a new stream for this one");
+	result = pd_witness_get(context, &other);
+	if (result)
+		return pd_fail_cuda(result, "use the program's context");
 
-	stream->cuda.other_context = context;
+	stream->cuda.other_context = other;
 	for (uint32_t i = 0; i < stream->map_count; i++)
-		stream->maps[i]->buf->other_context = context;
+		stream->maps[i]->buf->other_context = other;
 	return 0;
 }
 
@@ -339,8 +347,8 @@ static unsigned hand_over(struct pd_stream *stream, pd_cu_stream cuda_stream, ui
 		result = store(stream, cuda_stream, &stream->queued[position & stream->mask],
 			       PEERDMA_QUEUED(position, slot));
 	return result ?:
-			pd_cuda_mark(&stream->cuda.stores[position & (2 * stream->mask + 1)],
-				     cuda_stream);
+			pd_event_record(&stream->cuda.stores[position & (2 * stream->mask + 1)],
+					cuda_stream);
 }
 
 int peerdma_cuda_queue(struct peerdma_stream *handle, struct CUstream_st *cuda_stream,
@@ -493,7 +501,9 @@ int peerdma_cuda_get_ring(struct peerdma_stream *handle, struct peerdma_cuda_rin
 /* Under the lock. The default stream may have been that of either context. */
 static unsigned finish_waiter(const struct pd_stream *stream, pd_cu_stream cuda_stream)
 {
-	const pd_cu_context contexts[] = { stream->cuda.context, stream->cuda.other_context };
+	const struct pd_witness *other = stream->cuda.other_context;
+	const pd_cu_context contexts[] = { stream->cuda.context,
+					   pd_witness_lives(other) ? other->context : NULL };
 	unsigned result = 0;
 
 	for (size_t i = 0; !result && i < ARRAY_SIZE(contexts); i++) {
@@ -511,8 +521,7 @@ static unsigned finish_named_work(struct pd_stream *stream)
 	unsigned result = 0;
 
 	for (size_t i = 0; !result && i < 2 * ((size_t)stream->mask + 1); i++)
-		if (stream->cuda.stores[i])
-			result = pd_cu.EventSynchronize(stream->cuda.stores[i]);
+		result = pd_event_wait(&stream->cuda.stores[i]);
 	for (uint32_t slot = 0; !result && slot < stream->config.slots; slot++) {
 		pd_cu_stream waiter = atomic_exchange(&stream->cuda.waiters[slot], NULL);
 

@@ -185,6 +185,7 @@ static int create(struct pd_device *dev, struct pd_buffer *const *bufs, size_t c
 	};
 	list_init(&stream->deferred.waiting);
 	list_init(&stream->deferred.spare);
+	list_init(&stream->deferred.lanes);
 	if (pd_ordering_wants_flush(bufs, count))
 		stream->config.flags |= PEERDMA_STREAM_FLUSH;
 	if (pd_handle_init(&stream->handle, &pd_stream_kind)) {

@@ -67,8 +67,8 @@ struct pd_cuda_side {
 	struct CUctx_st *context;	    /* the buffer's */
 	bool is_mixed;			    /* that GPU does not see every buffer */
 	unsigned visibility;
-	struct CUctx_st *other_context; /* a second one that uses the frames; or NULL */
-	struct CUevent_st **stores;	/* like the turns: each follows a store of the GPU's */
+	const struct pd_witness *other_context; /* a second one that uses the frames; or NULL */
+	struct pd_event *stores; /* like the turns: each follows a store of the GPU's */
 	struct CUstream_st *_Atomic *waiters; /* by slot: what has acquired it and not queued it */
 	atomic_bool resident; /* a resident kernel or a loop has the program's side */
 	atomic_bool has_loop;
@@ -87,6 +87,10 @@ struct pd_deferrals {
 	pthread_cond_t changed;
 	struct list waiting, spare; /* oldest first */
 	atomic_uint count;	    /* of slots in them */
+	struct list lanes;
+	uint64_t newest_ns, looked_ns; /* the program's last call, and its last look at the lanes */
+	uint32_t unseen;	       /* slots since that look */
+	bool in_haste;
 	bool has_thread, thread_sleeps, ended;
 };
 

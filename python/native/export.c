@@ -242,30 +242,52 @@ static PyObject *export_in_place(struct lease *lease, bool on_cpu, bool versione
 	return capsule;
 }
 
-static int to_pair(PyObject *object, void *out)
-{
-	int *pair = out;
+/* The arguments of __dlpack__(). */
+struct request {
+	long long stream;
+	int version[2], device[2];
+	int copy; /* -1 for "if need be" */
+};
 
-	return object == Py_None ||
-	       PyArg_Parse(object, "(ii);a pair of numbers is needed", &pair[0], &pair[1]);
+static int read_pair(PyObject *value, int *pair)
+{
+	return !PyArg_Parse(value, "(ii);a pair of numbers is needed", &pair[0], &pair[1]);
 }
 
-PyObject *frame_dlpack(struct frame *frame, PyObject *args, PyObject *keywords)
+/* By hand, since PyArg_ParseTupleAndKeywords() would cost more than all the rest of an export. */
+static int read_argument(struct request *request, PyObject *name, PyObject *value)
 {
-	static char *names[] = { "stream", "max_version", "dl_device", "copy", NULL };
-	PyObject *named = Py_None, *copy = Py_None;
-	int version[2] = { 0 }, device[2] = { 0 }, must_copy;
-	struct lease *lease;
-	long long stream;
-	bool on_cpu;
+	bool given = value != Py_None;
 
-	if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$OO&O&O:__dlpack__", names, &named,
-					 to_pair, version, to_pair, device, &copy))
+	if (!PyUnicode_CompareWithASCIIString(name, "stream"))
+		return given && (request->stream = PyLong_AsLongLong(value)) == -1 &&
+		       PyErr_Occurred();
+	if (!PyUnicode_CompareWithASCIIString(name, "max_version"))
+		return given && read_pair(value, request->version);
+	if (!PyUnicode_CompareWithASCIIString(name, "dl_device"))
+		return given && read_pair(value, request->device);
+	if (!PyUnicode_CompareWithASCIIString(name, "copy"))
+		return given && (request->copy = PyObject_IsTrue(value)) < 0;
+	return !PyErr_Format(PyExc_TypeError, "__dlpack__() has no argument '%U'", name);
+}
+
+PyObject *frame_dlpack(struct frame *frame, PyObject *const *values, Py_ssize_t positional,
+		       PyObject *names)
+{
+	struct request request = { .copy = -1 };
+	const int *device = request.device;
+	struct lease *lease;
+	bool on_cpu, versioned;
+
+	if (positional)
+		return PyErr_Format(PyExc_TypeError, "__dlpack__() takes its arguments by name");
+	for (Py_ssize_t i = 0; names && i < PyTuple_GET_SIZE(names); i++)
+		if (read_argument(&request, PyTuple_GET_ITEM(names, i), values[i]))
+			return NULL;
+	lease = frame_lease(frame);
+	if (!lease)
 		return NULL;
-	stream = named == Py_None ? 0 : PyLong_AsLongLong(named);
-	must_copy = PyErr_Occurred() ? -1 : PyObject_IsTrue(copy);
-	if (must_copy < 0 || !(lease = frame_lease(frame)))
-		return NULL;
+	versioned = request.version[0] >= 1;
 	if (frame->format->dlpack_code < 0)
 		return PyErr_Format(
 			PyExc_BufferError,
@@ -278,15 +300,16 @@ PyObject *frame_dlpack(struct frame *frame, PyObject *args, PyObject *keywords)
 		return PyErr_Format(
 			PyExc_BufferError,
 			"this frame is not on that device; export it where it is, and move the array");
-	if (!on_cpu && must_copy)
-		return PyObject_CallMethod((PyObject *)frame, "_copy_on_gpu", "O", keywords);
-	if (on_cpu && !lease->host_pointer && copy != Py_None && !must_copy)
+	if (!on_cpu && request.copy > 0)
+		return PyObject_CallMethod((PyObject *)frame, "_copy_on_gpu", "Li",
+					   request.stream ?: 1, versioned);
+	if (on_cpu && !lease->host_pointer && !request.copy)
 		return PyErr_Format(
 			PyExc_BufferError,
 			"this frame is in GPU memory, so the CPU needs a copy; leave out copy=False");
-	if (on_cpu && (must_copy || !lease->host_pointer))
-		return export_copy(frame, version[0] >= 1);
-	return export_in_place(lease, on_cpu, version[0] >= 1, stream);
+	if (on_cpu && (request.copy > 0 || !lease->host_pointer))
+		return export_copy(frame, versioned);
+	return export_in_place(lease, on_cpu, versioned, request.stream);
 }
 
 PyObject *frame_dlpack_device(struct frame *frame, PyObject *Py_UNUSED(unused))

@@ -288,7 +288,7 @@ PyTypeObject frame_type = {
 			  "A frame in ordinary host memory, which holds no slot." },
 			METHOD("__enter__", frame_enter, METH_NOARGS),
 			METHOD("__exit__", frame_release, METH_VARARGS),
-			METHOD("__dlpack__", frame_dlpack, METH_VARARGS | METH_KEYWORDS),
+			METHOD("__dlpack__", frame_dlpack, METH_FASTCALL | METH_KEYWORDS),
 			METHOD("__dlpack_device__", frame_dlpack_device, METH_NOARGS),
 			METHOD("_write", frame_write, METH_VARARGS),
 			METHOD("_name_stream", frame_name_stream, METH_VARARGS),

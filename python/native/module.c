@@ -87,7 +87,7 @@ void let_go(void *object)
 		return;
 	state = PyGILState_Ensure();
 	PyErr_Fetch(&type, &value, &traceback);
-	if (Py_TYPE((PyObject *)object) == &lease_type)
+	if (Py_TYPE((PyObject *)object) == &lease_type && Py_REFCNT((PyObject *)object) > 1)
 		lease_note_use(object);
 	Py_DECREF((PyObject *)object);
 	PyErr_Restore(type, value, traceback);

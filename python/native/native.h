@@ -172,7 +172,8 @@ PyObject *frame_copy(struct frame *frame, PyObject *unused);
 
 /* export.c */
 int frame_get_buffer(PyObject *self, Py_buffer *view, int flags);
-PyObject *frame_dlpack(struct frame *frame, PyObject *args, PyObject *keywords);
+PyObject *frame_dlpack(struct frame *frame, PyObject *const *values, Py_ssize_t positional,
+		       PyObject *names);
 PyObject *frame_dlpack_device(struct frame *frame, PyObject *unused);
 
 #endif

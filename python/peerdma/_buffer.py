@@ -66,7 +66,9 @@ def empty(shape: int | Sequence[int], dtype: object = "uint8") -> Any:
 class Buffer(Resource):
     """Memory that devices can reach. From Context.register() or Device.alloc()."""
 
-    def __init__(self, handle: _native.Handle, context: Resource, array: Array | None = None) -> None:
+    def __init__(
+        self, handle: _native.Handle, context: Resource, array: Array | None = None
+    ) -> None:
         super().__init__(handle, context)
         size, in_gpu, source, gpu, self._gpu_pointer, _ = _native.buffer_info(handle)
         self._array = array
@@ -111,7 +113,9 @@ class Buffer(Resource):
 
 def register(context: Resource, array: object) -> Buffer:
     found, owner = locate(array)
-    buffer = Buffer(_native.buffer_adopt(context._handle, found.address, found.size, owner), context, found)
+    buffer = Buffer(
+        _native.buffer_adopt(context._handle, found.address, found.size, owner), context, found
+    )
     # A fill that is still queued would land on top of the first frames.
     buffer._finish_gpu_work()
     return buffer

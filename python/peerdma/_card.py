@@ -65,14 +65,16 @@ class Interrupt:
         self.fileno()
 
     def fileno(self) -> int:
-        """For select. When it is readable, call wait(0), serve the card, and repeat until Timeout."""
+        """For select. When it is readable, call wait(0) and serve the card, until Timeout."""
         return _native.irq_fd(self._device._handle, self.index)
 
     def _attempt(self, milliseconds: int) -> bool | None:
         return _native.irq_wait(self._device._handle, self.index, milliseconds)
 
     def _wait(self, timeout: float | None) -> Wait:
-        return Wait(timeout, f"interrupt {self.index} did not come", "check that the card raises it")
+        return Wait(
+            timeout, f"interrupt {self.index} did not come", "check that the card raises it"
+        )
 
     def wait(self, timeout: float | None = None) -> None:
         """`timeout` is in seconds."""
@@ -84,7 +86,12 @@ class Interrupt:
 
 @contextlib.contextmanager
 def transfers(
-    device: Resource, buffer: Resource, size: int, to_card: bool, channel: int, timeout: float | None
+    device: Resource,
+    buffer: Resource,
+    size: int,
+    to_card: bool,
+    channel: int,
+    timeout: float | None,
 ) -> Iterator[Any]:
     """Gives a function that copies the buffer's first bytes to or from an address in the card.
 
@@ -95,7 +102,9 @@ def transfers(
         mapping = _native.mapping_create(device._handle, buffer._handle, size, to_card)
 
         def copy(length: int, address: int) -> None:
-            wait = Wait(timeout, "the transfer did not end", "check the card's logic, or wait longer")
+            wait = Wait(
+                timeout, "the transfer did not end", "check the card's logic, or wait longer"
+            )
             _native.queue_submit(queue, mapping, length, unsigned("address", address))
             wait.until(lambda milliseconds: _native.queue_wait(queue, milliseconds))
 

@@ -35,7 +35,9 @@ def devices() -> list[DeviceInfo]:
     return [DeviceInfo(*fields) for fields, _, _ in _native.device_list()]
 
 
-def _stream_flags(size: int, drop: bool, continuous: bool, packets: bool, playback: bool, flush: bool) -> int:
+def _stream_flags(
+    size: int, drop: bool, continuous: bool, packets: bool, playback: bool, flush: bool
+) -> int:
     if packets and (drop or continuous):
         raise ValueError("packets keeps every packet, so it cannot go with drop or continuous")
     if playback and drop:
@@ -61,7 +63,7 @@ class Device(Resource):
         self.info = DeviceInfo(*fields)
 
     def start(self) -> None:
-        """Reset a card that has failed, so that its registers can be set before its streams start."""
+        """Reset a card that has failed, so that its registers can be set before a restart."""
         _native.device_start(self._handle)
 
     def registers(self, bar: int | None = None) -> Registers:
@@ -74,21 +76,29 @@ class Device(Resource):
         """On an XDMA card, a user interrupt. Make it before the card may raise it."""
         return Interrupt(self, index)
 
-    def read_memory(self, address: int, size: int, *, channel: int = 0, timeout: float | None = 10) -> bytes:
+    def read_memory(
+        self, address: int, size: int, *, channel: int = 0, timeout: float | None = 10
+    ) -> bytes:
         """A copy of a memory-mapped card's own memory. `timeout` is in seconds."""
         copy = bytearray(unsigned("size", size))
         self.read_memory_into(address, copy, channel=channel, timeout=timeout)
         return bytes(copy)
 
-    def read_memory_into(self, address: int, array: Any, *, channel: int = 0, timeout: float | None = 10) -> None:
+    def read_memory_into(
+        self, address: int, array: Any, *, channel: int = 0, timeout: float | None = 10
+    ) -> None:
         """Fill a Buffer, a CUDA tensor or a host array from the card's memory."""
         self._transfer(array, address, False, channel, timeout)
 
-    def write_memory(self, address: int, data: Any, *, channel: int = 0, timeout: float | None = 10) -> None:
+    def write_memory(
+        self, address: int, data: Any, *, channel: int = 0, timeout: float | None = 10
+    ) -> None:
         """Copy a Buffer, a CUDA tensor, a host array or bytes into the card's memory."""
         self._transfer(data, address, True, channel, timeout)
 
-    def _transfer(self, data: Any, address: int, to_card: bool, channel: int, timeout: float | None) -> None:
+    def _transfer(
+        self, data: Any, address: int, to_card: bool, channel: int, timeout: float | None
+    ) -> None:
         if isinstance(data, Buffer):
             data._finish_gpu_work()
             with transfers(self, data, data.size, to_card, channel, timeout) as copy:
@@ -107,7 +117,10 @@ class Device(Resource):
         if not view.nbytes:
             return
         raw, size = view.cast("B"), min(view.nbytes, _PIECE)
-        with self.alloc(size, "host") as staging, transfers(self, staging, size, to_card, channel, timeout) as copy:
+        with (
+            self.alloc(size, "host") as staging,
+            transfers(self, staging, size, to_card, channel, timeout) as copy,
+        ):
             for at in range(0, len(raw), size):
                 piece = raw[at : at + size]
                 if to_card:
@@ -127,9 +140,20 @@ class Device(Resource):
         handle = _native.buffer_alloc(self._handle, name, unsigned("size", size), flags)
         return Buffer(handle, self._context)
 
-    def buffer_size(self, shape: int | Sequence[int], dtype: object, slots: int, *, pitch: int = 0) -> int:
+    def buffer_size(
+        self, shape: int | Sequence[int], dtype: object, slots: int, *, pitch: int = 0
+    ) -> int:
         """How large a buffer such a stream needs."""
-        config = Layout.parse(shape, dtype, pitch).size, unsigned("slots", slots, 32), 0, 0, 0, 0, 0, 0
+        config = (
+            Layout.parse(shape, dtype, pitch).size,
+            unsigned("slots", slots, 32),
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+        )
         return _native.stream_buffer_size(self._handle, config)
 
     def stream(
@@ -169,7 +193,16 @@ class Device(Resource):
         stride = row or self.buffer_size(shape, dtype, 1, pitch=pitch)
 
         def create(offset: int) -> Stream:
-            config = layout.size, slots, flags, channel, stride, offset, rate, unsigned("limit", limit)
+            config = (
+                layout.size,
+                slots,
+                flags,
+                channel,
+                stride,
+                offset,
+                rate,
+                unsigned("limit", limit),
+            )
             if isinstance(buffer, Buffer):
                 handle = _native.stream_create(self._handle, buffer._handle, config)
                 count = slots or min((buffer.size - offset) // stride, _native.MAX_SLOTS)

@@ -55,6 +55,11 @@ class Frame(_native.FrameBase):
     def flags(self) -> FrameFlags:
         return FrameFlags(self._flags)
 
+    def tensor(self) -> Any:
+        """The same as torch.from_dlpack(frame), without the microseconds that PyTorch adds."""
+        torch = sys.modules.get("torch") or importlib.import_module("torch")
+        return torch.from_dlpack(self.__dlpack__(stream=-1))
+
     def used_on(self, stream: object) -> None:
         """Have the slot wait for this CUDA stream too, such as one that another library runs."""
         self._name_stream(stream_handle(stream), stream)
@@ -75,8 +80,8 @@ class Frame(_native.FrameBase):
             _kind(layout.element.letters or "?" * 4),
         ):
             raise TypeError(
-                f"the frame is of {self.dtype}, and the array of {getattr(data, 'dtype', view.format)}; "
-                "convert it, or write its bytes"
+                f"the frame is of {self.dtype}, and the array of "
+                f"{getattr(data, 'dtype', view.format)}; convert it, or write its bytes"
             )
         if layout.is_dense or (is_raw and view.ndim == 1):
             self._write(view if view.c_contiguous else view.tobytes(), unsigned("offset", offset))
@@ -86,7 +91,9 @@ class Frame(_native.FrameBase):
             raise ValueError(f"a frame with a pitch takes bytes, or a whole array of {self.shape}")
         rows, width = view.tobytes(), view.nbytes // layout.shape[0]
         starts = range(0, len(rows), width)
-        self._write(b"".join(rows[at : at + width].ljust(layout.strides[0], b"\0") for at in starts), 0)
+        self._write(
+            b"".join(rows[at : at + width].ljust(layout.strides[0], b"\0") for at in starts), 0
+        )
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
@@ -123,19 +130,19 @@ class Frame(_native.FrameBase):
         array = numpy.ndarray(layout.shape, own, memory, strides=layout.strides)
         return array.astype(own if dtype is None else dtype, copy=bool(copy))
 
-    def _copy_on_gpu(self, request: dict[str, object]) -> object:
-        """DLPack's copy=True. The copy is the framework's, so that it is freed in the right order."""
+    def _copy_on_gpu(self, stream: int, versioned: bool) -> object:
+        """DLPack's copy=True. The framework makes the copy, so that it is freed in order."""
         framework = sys.modules.get("torch") or sys.modules.get("cupy")
         if framework is None:
             raise BufferError("a copy on the GPU needs PyTorch or CuPy; copy the array instead")
         array = framework.from_dlpack(self)
         array = array.clone() if hasattr(array, "clone") else array.copy()
-        return array.__dlpack__(**{key: request[key] for key in request.keys() - {"copy", "dl_device"}})
+        return array.__dlpack__(stream=stream, **({"max_version": (1, 0)} if versioned else {}))
 
     def __reduce__(self) -> str:
         raise TypeError(
-            "a frame cannot be pickled, or copied by the copy module; pass numpy.asarray(frame.copy()) "
-            "or frame.tobytes() instead, or keep frame.copy()"
+            "a frame cannot be pickled, or copied by the copy module; pass "
+            "numpy.asarray(frame.copy()) or frame.tobytes() instead, or keep frame.copy()"
         )
 
     def __repr__(self) -> str:

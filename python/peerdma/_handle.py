@@ -14,7 +14,7 @@ _Self = TypeVar("_Self", bound="Resource")
 
 
 class Members(Generic[_Self]):
-    """Objects that are not kept alive. A WeakSet's callbacks are Python code, which can lose Ctrl-C."""
+    """Objects that are not kept alive. A WeakSet's callbacks could swallow Ctrl-C."""
 
     def __init__(self) -> None:
         self._members: dict[int, weakref.ref[_Self]] = {}

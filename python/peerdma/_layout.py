@@ -98,7 +98,9 @@ class Layout(NamedTuple):
                 f"must be a multiple of {element.size} that is {row} or more; not {pitch}"
             )
         row = pitch or row
-        return cls(extents, element, (row, *inner), unsigned("the frame size", extents[0] * row, 63))
+        return cls(
+            extents, element, (row, *inner), unsigned("the frame size", extents[0] * row, 63)
+        )
 
     @classmethod
     def dense(cls, shape: Sequence[int], dtype: object) -> Layout:

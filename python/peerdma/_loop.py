@@ -42,7 +42,7 @@ def _check_result(result: Layout | None, frame: Layout) -> None:
 
 
 class Loop(Resource):
-    """From Stream.loop(). Each result is a Frame in host memory, with its source's sequence and flags."""
+    """From Stream.loop(). A result is a Frame in host memory, with its source's sequence."""
 
     def __init__(
         self,
@@ -62,10 +62,14 @@ class Loop(Resource):
         if not callable(work):
             graphs = _work.from_graph(work, input, output, stream._layout)
         elif input is None and output is None:
-            slots = [stream._ring.view(n, stream._slots.gpu_pointer(n)) for n in range(stream.slots)]
+            slots = [
+                stream._ring.view(n, stream._slots.gpu_pointer(n)) for n in range(stream.slots)
+            ]
             graphs = _work.from_function(work, slots, warm_up)
         else:
-            raise TypeError("input= and output= are for a graph; a function takes and gives tensors")
+            raise TypeError(
+                "input= and output= are for a graph; a function takes and gives tensors"
+            )
         if playback:
             _check_result(graphs.result, playback._layout)
 
@@ -98,7 +102,9 @@ class Loop(Resource):
     @property
     def frames(self) -> int:
         """For how many frames the work has finished."""
-        return _native.loop_info(self._handle)[1] if self._last_frames is None else self._last_frames
+        return (
+            _native.loop_info(self._handle)[1] if self._last_frames is None else self._last_frames
+        )
 
     def pause(self) -> None:
         """Finish the frame in hand, and leave the GPU. Frames wait in their slots meanwhile."""

@@ -60,7 +60,7 @@ class Outbox:
         unsent = self._unsent()
         self.excuse()
         if unsent > 0:
-            warn(f"the playback ended with {unsent} of its frames not sent; drain() or cancel() it first")
+            warn(f"the playback ended with {unsent} of its frames not sent; drain() or cancel() it")
 
     def abandon(self) -> None:
         """For a stream that nobody closed."""

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from ._device import Device
 
 
-
 class Stats(NamedTuple):
     """A stream's books, since it was made."""
 
@@ -78,7 +77,9 @@ def _stop_all() -> None:
 class Stream(Resource):
     """Slots that pass between a device and the program. Iterate over it for the frames."""
 
-    def __init__(self, handle: _native.Handle, device: Device, slots: Slots, layout: Layout, playback: bool) -> None:
+    def __init__(
+        self, handle: _native.Handle, device: Device, slots: Slots, layout: Layout, playback: bool
+    ) -> None:
         arrays = [buffer._array for buffer in slots.buffers if buffer._array]
         self._ring = _native.Ring(
             handle,
@@ -170,7 +171,9 @@ class Stream(Resource):
         if self._last_stats is not None:
             return self._last_stats
         numbers, flags = _native.stream_stats(self._handle)
-        return Stats(*numbers, bool(flags & _native.STATS_POLLED), bool(flags & _native.STATS_FLUSHED))
+        return Stats(
+            *numbers, bool(flags & _native.STATS_POLLED), bool(flags & _native.STATS_FLUSHED)
+        )
 
     @property
     def lost(self) -> int:
@@ -215,14 +218,24 @@ class Stream(Resource):
 
     def _wait(self, timeout: float | None) -> Wait:
         if self._outbox:
-            return Wait(timeout, "no slot came back", "check that the sink takes data", self._obstacle, self._gpu_delay)
-        return Wait(timeout, "no frame came", "check that the source sends", self._obstacle, self._gpu_delay)
+            return Wait(
+                timeout,
+                "no slot came back",
+                "check that the sink takes data",
+                self._obstacle,
+                self._gpu_delay,
+            )
+        return Wait(
+            timeout, "no frame came", "check that the source sends", self._obstacle, self._gpu_delay
+        )
 
     def _gpu_delay(self) -> str | None:
         deferred = 0 if self._ring.closed else self.stats.deferred
         if not deferred or deferred + self._ring.held < self.slots:
             return None
-        return f"{deferred} slots wait for work on the CUDA streams that used them; let that work end"
+        return (
+            f"{deferred} slots wait for work on the CUDA streams that used them; let that work end"
+        )
 
     def acquire(self, timeout: float | None = None) -> Frame:
         """The next frame, or for playback the next slot to fill. `timeout` is in seconds."""

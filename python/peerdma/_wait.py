@@ -36,7 +36,12 @@ class Wait:
     """
 
     def __init__(
-        self, timeout: float | None, missing: str, advice: str, obstacle: Callable[[], str | None] = lambda: None, hint: Callable[[], str | None] = lambda: None
+        self,
+        timeout: float | None,
+        missing: str,
+        advice: str,
+        obstacle: Callable[[], str | None] = lambda: None,
+        hint: Callable[[], str | None] = lambda: None,
     ) -> None:
         if timeout is not None and not timeout >= 0:
             raise ValueError(f"timeout must be None, or 0 or more, not {timeout}")
@@ -68,7 +73,9 @@ class Wait:
             self._check(may_raise=True)
         return result
 
-    async def until_ready(self, attempt: Callable[[int], _T | None], fileno: Callable[[], int] | None) -> _T:
+    async def until_ready(
+        self, attempt: Callable[[int], _T | None], fileno: Callable[[], int] | None
+    ) -> _T:
         """Other tasks run first, and not afterwards, so that a cancellation loses nothing."""
         import asyncio
 

@@ -31,7 +31,9 @@ def _graph_handle(graph: Any) -> int:
             raise ValueError("capture the graph as torch.cuda.CUDAGraph(keep_graph=True)") from None
     handle = getattr(graph, "graph", graph)
     if not isinstance(handle, int) or handle <= 0:
-        raise TypeError(f"a loop needs a function, or a CUDA graph of PyTorch's or CuPy's; not {graph!r}")
+        raise TypeError(
+            f"a loop needs a function, or a CUDA graph of PyTorch's or CuPy's; not {graph!r}"
+        )
     return handle
 
 
@@ -50,7 +52,11 @@ def from_graph(graph: object, input: Any, output: Any, frame: Layout) -> Work:
             f"of {frame.element.dtype}; give an input that matches"
         )
     layout = Layout.dense(result.shape, output.dtype) if result else None
-    return Work(((handle, source.address, result.address if result else 0),), layout, (graph, kept, result_owner))
+    return Work(
+        ((handle, source.address, result.address if result else 0),),
+        layout,
+        (graph, kept, result_owner),
+    )
 
 
 @contextlib.contextmanager
@@ -100,7 +106,9 @@ def _warm_up(torch: Any, function: Callable[[Any], Any], like: Any) -> None:
         )
 
 
-def _capture(torch: Any, function: Callable[[Any], Any], tensor: Any, pool: object) -> tuple[Any, Any]:
+def _capture(
+    torch: Any, function: Callable[[Any], Any], tensor: Any, pool: object
+) -> tuple[Any, Any]:
     graph = torch.cuda.CUDAGraph(keep_graph=True)
     graph.capture_begin(pool, capture_error_mode="thread_local")
     try:
@@ -131,14 +139,20 @@ def from_function(function: Callable[[Any], Any], slots: Sequence[Frame], warm_u
             raise ImportError
     except ImportError:
         raise Unsupported(
-            errno.EOPNOTSUPP, "a function needs PyTorch 2.8 or later; install it, or give a CUDA graph"
+            errno.EOPNOTSUPP,
+            "a function needs PyTorch 2.8 or later; install it, or give a CUDA graph",
         ) from None
 
     tensors = [torch.from_dlpack(slot) for slot in slots]
     # Libraries keep scratch memory for each stream, so this takes one that few programs use.
     side = torch.cuda.Stream(tensors[0].device, priority=-1)
     side.wait_stream(torch.cuda.current_stream(side.device))
-    with torch.cuda.device(side.device), torch.cuda.stream(side), torch.no_grad(), warnings.catch_warnings():
+    with (
+        torch.cuda.device(side.device),
+        torch.cuda.stream(side),
+        torch.no_grad(),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "The CUDA Graph is empty")
         if warm_up:
             _warm_up(torch, function, tensors[0])
@@ -149,5 +163,7 @@ def from_function(function: Callable[[Any], Any], slots: Sequence[Frame], warm_u
     layouts = [None if out is None else Layout.dense(out.shape, out.dtype) for _, out in captured]
     if any(layout != layouts[0] for layout in layouts):
         raise ValueError("the function must give the same shape and type at every call")
-    graphs = tuple((graph.raw_cuda_graph(), 0, 0 if out is None else out.data_ptr()) for graph, out in captured)
+    graphs = tuple(
+        (graph.raw_cuda_graph(), 0, 0 if out is None else out.data_ptr()) for graph, out in captured
+    )
     return Work(graphs, layouts[0], (function, tensors, captured))

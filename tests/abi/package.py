@@ -6,7 +6,7 @@ import ast
 from records import ROOT
 
 # Programs get their instances from the package, so the constructors are private.
-NOT_CONSTRUCTED = ("Buffer", "Device", "Frame", "Stream")
+NOT_CONSTRUCTED = ("Buffer", "Device", "Frame", "Interrupt", "Loop", "Registers", "Stream")
 
 
 def is_public(name):
@@ -47,7 +47,7 @@ def method(name, function):
 
 
 def members(name, definition, definitions):
-    for base in map(ast.unparse, definition.bases):
+    for base in (ast.unparse(each).removeprefix("_native.") for each in definition.bases):
         if base in definitions and base not in definitions["__all__"]:
             inherited = members(name, definitions[base], definitions)
             yield from (fact for fact in inherited if ".__init__(" not in fact[0])
@@ -58,7 +58,7 @@ def members(name, definition, definitions):
     for position, field in enumerate(fields):
         yield f"{name}.{field}", f"field {position}"
     for node in definition.body:
-        if isinstance(node, ast.FunctionDef) and is_public(node.name):
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and is_public(node.name):
             yield from method(name, node)
         elif isinstance(node, ast.Assign) and is_public(node.targets[0].id):
             yield f"{name}.{node.targets[0].id}", ast.unparse(node.value)
@@ -66,10 +66,11 @@ def members(name, definition, definitions):
 
 def names():
     definitions = {}
-    for path in sorted(ROOT.glob("python/peerdma/*.py")):
-        # Its ctypes structs have some of the same names.
-        for node in ast.parse(path.read_text()).body if path.name != "_native.py" else ():
-            if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
+    for path in sorted(ROOT.glob("python/peerdma/*.py*")):
+        # The extension's functions have some of the same names.
+        kinds = {".py": (ast.ClassDef, ast.FunctionDef), ".pyi": ast.ClassDef}.get(path.suffix, ())
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, kinds):
                 definitions[node.name] = node
             elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
                 definitions["__all__"] = ast.literal_eval(node.value)

@@ -245,5 +245,14 @@ CASE(a_slot_waits_for_the_null_stream_of_the_programs_own_context)
 	OK(peerdma_cuda_queue_after(p.stream, frame, &brake.cuda, 1));
 	EQ(peerdma_stream_acquire(p.stream, GRACE_US / 1000, &frame), -ETIMEDOUT);
 	let_go(brake);
-	EQ(next(&p)->sequence, 1);
+	frame = next(&p);
+	EQ(frame->sequence, 1);
+
+	/* The stream has events in this context, and must not touch them once it has gone. */
+	OK(cuCtxDestroy(own));
+	OK(cuCtxCreate(&own, NULL, 0, 0));
+	OK(peerdma_cuda_queue_after(p.stream, frame, &brake.cuda, 1));
+	EQ(next(&p)->sequence, 2);
+	OK(cuCtxDestroy(own));
+	OK(peerdma_close(p.ctx));
 }

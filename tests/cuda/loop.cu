@@ -297,9 +297,9 @@ CASE(one_graph_serves_every_slot_with_results_of_any_size)
 {
 	static char result[FRAME];
 
-	for (size_t size : { (size_t)9, (size_t)4099, FRAME - 3, FRAME }) {
+	for (size_t size : { (size_t)9, KIB, KIB + 1, (size_t)4099, FRAME - 3, FRAME }) {
 		rig r = open_rig(0);
-		peerdma_cuda_graph work = copying_graph(size == 4099 ? 3 : 0);
+		peerdma_cuda_graph work = copying_graph(size % 2 ? 3 : 0);
 		peerdma_cuda_loop_config config = { sizeof(config) };
 		uint64_t sequence;
 
@@ -440,22 +440,37 @@ CASE(calls_that_wait_for_all_work_end_beside_two_loops)
 	EQ(*silent.runs, 0);
 }
 
-/* CUDA has few hardware queues, so some of these streams share the loop's. */
-CASE(other_cuda_streams_run_beside_an_endless_loop)
+/* CUDA has few hardware queues, so some of these streams wait for the loop to break off. */
+CASE(every_other_cuda_stream_runs_beside_a_loop)
 {
 	rig r = open_rig(NEVER);
-	uint64_t *scratch, word = 0;
+	uint64_t *scratch;
+
+	OK(cudaMalloc(&scratch, sizeof(*scratch)));
+	begin(r, 0);
+	for (int i = 0; i < 100; i++) {
+		CUstream cuda = new_cuda_stream(CU_STREAM_NON_BLOCKING);
+
+		never_launched_before<<<1, 1, 0, cuda>>>(scratch);
+		EVENTUALLY(!cuStreamQuery(cuda));
+	}
+}
+
+CASE(the_default_stream_never_shares_a_loops_hardware_queue)
+{
+	rig r = open_rig(NEVER);
+	uint64_t *scratch;
 
 	OK(cudaMalloc(&scratch, sizeof(*scratch)));
 	never_launched_before<<<1, 1>>>(scratch);
-	begin(r, PEERDMA_LOOP_ENDLESS);
-	usleep(GRACE_US);
-	for (int i = 0; i < 40; i++) {
-		CUstream cuda = new_cuda_stream(CU_STREAM_NON_BLOCKING);
-
-		OK(cudaMemcpyAsync(scratch, &word, sizeof(word), cudaMemcpyHostToDevice, cuda));
-		never_launched_before<<<1, 1, 0, cuda>>>(scratch);
-		EVENTUALLY(!cuStreamQuery(cuda));
+	for (int i = 0; i < 17; i++) {
+		OK(cudaDeviceSynchronize());
+		new_cuda_stream(CU_STREAM_NON_BLOCKING);
+		begin(r, PEERDMA_LOOP_ENDLESS);
+		usleep(GRACE_US / 5);
+		never_launched_before<<<1, 1>>>(scratch);
+		EVENTUALLY(!cuStreamQuery(NULL));
+		OK(peerdma_cuda_loop_release(r.loop));
 	}
 }
 

@@ -80,6 +80,20 @@ RULES = [
         {**NUMPY, "tensors =": "import numpy, peerdma\ntensors =", ', device="cuda"': ""},
         language="python",
     ),
+    Rule(
+        "with peerdma.playback",
+        python,
+        {
+            '"xdma0", 4096, "int16"': '"soft", 4096, "int16", memory="host"',
+            "with": "import numpy, peerdma\nwith",
+        },
+        language="python",
+    ),
+    Rule(
+        "with peerdma.capture.*\n.*stream.loop",
+        by_test("examples/cuda/classify.py", "for result in camera.loop("),
+        language="python",
+    ),
     # The command. What is long or endless is cut short.
     Rule("peerdma capture.* --frames 1000 .*--verify", in_guest, {"1000": "10"}, CHECKED),
     Rule(r"peerdma capture.* \| analyse", in_guest, {"03:00.0": "01:00.0 -n 2"}, "8388608"),

@@ -55,6 +55,4 @@ def lay_out(build):
         "PKG_CONFIG_PATH": str(install_library(build)),
         "PYTHON": find_python(),
         "CFLAGS": "-O0",
-        "PIP_NO_INDEX": "1",
-        "PIP_NO_CACHE_DIR": "1",
     }

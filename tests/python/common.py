@@ -42,5 +42,8 @@ def warns(*words):
 
 def program(text):
     return subprocess.run(
-        [sys.executable, "-c", f"import peerdma\n{text}"], capture_output=True, text=True, timeout=4 * PATIENCE
+        [sys.executable, "-c", f"import peerdma\n{text}"],
+        capture_output=True,
+        text=True,
+        timeout=4 * PATIENCE,
     )

@@ -55,7 +55,11 @@ class Brake:
 class GpuArray:
     def __init__(self, *shape):
         self.pointer = made("cuMemAlloc_v2", ctypes.c_size_t(int(np.prod(shape))))
-        self.__cuda_array_interface__ = {"shape": shape, "typestr": "|u1", "data": (self.pointer.value, False)}
+        self.__cuda_array_interface__ = {
+            "shape": shape,
+            "typestr": "|u1",
+            "data": (self.pointer.value, False),
+        }
 
 
 def test_a_register_arms_the_source():
@@ -71,7 +75,13 @@ def test_a_register_arms_the_source():
 
         registers[SCRATCH] = -2
         assert registers.read(SCRATCH) == 0xFFFFFFFE
-        for arguments in ((2, 0), (registers.size, 0), (-4, 0), (SCRATCH, 1 << 32), (SCRATCH, 0, 24)):
+        for arguments in (
+            (2, 0),
+            (registers.size, 0),
+            (-4, 0),
+            (SCRATCH, 1 << 32),
+            (SCRATCH, 0, 24),
+        ):
             with raises(ValueError):
                 registers.write(*arguments)
         with raises(peerdma.Error, "stay with the kernel"):

@@ -20,7 +20,16 @@ def capture(shape, dtype="uint8", **options):
 
 
 def test_each_type_is_the_frames_bytes():
-    for dtype in ("float16", "complex64", np.complex128, ">i2", np.dtype(">f4"), "<u2", RECORD, PADDED):
+    for dtype in (
+        "float16",
+        "complex64",
+        np.complex128,
+        ">i2",
+        np.dtype(">f4"),
+        "<u2",
+        RECORD,
+        PADDED,
+    ):
         with capture((3, 5), dtype) as stream, stream.acquire() as frame:
             array = np.asarray(frame)
             assert (array.dtype, array.shape, frame.dtype) == (np.dtype(dtype), (3, 5), array.dtype)

@@ -15,7 +15,11 @@ from common import NEVER, PATIENCE, WIRE, program, warns
 from torch_common import SHAPE, capture, pattern
 from unit import raises, run
 
-WAYS = {"graph": {}, "on-arrival": {"conditionals": False}, "ahead": {"conditionals": False, "stateless": True}}
+WAYS = {
+    "graph": {},
+    "on-arrival": {"conditionals": False},
+    "ahead": {"conditionals": False, "stateless": True},
+}
 
 
 def shades(words):
@@ -62,12 +66,18 @@ def test_state_sees_each_frame_once_and_nothing_else():
 
 
 def test_a_compiled_function():
-    with capture(limit=10) as stream, stream.loop(torch.compile(lambda words: words[0, 0] * 2 + 1)) as loop:
+    with (
+        capture(limit=10) as stream,
+        stream.loop(torch.compile(lambda words: words[0, 0] * 2 + 1)) as loop,
+    ):
         assert [int(np.asarray(result)) for result in loop] == list(range(1, 21, 2))
 
 
 def test_graphs_of_pytorch_and_cupy():
-    words, graph = torch.zeros(SHAPE, dtype=torch.int64, device="cuda"), torch.cuda.CUDAGraph(keep_graph=True)
+    words, graph = (
+        torch.zeros(SHAPE, dtype=torch.int64, device="cuda"),
+        torch.cuda.CUDAGraph(keep_graph=True),
+    )
     with torch.cuda.graph(graph):
         first = words[0, :1] + 1
     given, taken = cupy.zeros(SHAPE, cupy.int64), cupy.zeros(1, cupy.int64)
@@ -86,8 +96,14 @@ def test_graphs_of_pytorch_and_cupy():
 
 
 def test_results_are_played():
-    with peerdma.capture("soft", 4, "int64", channel=WIRE, memory="host", slots=128) as wire, warns():
-        with peerdma.playback("soft", 4, "int64", channel=WIRE, slots=3) as player, capture(limit=100) as stream:
+    with (
+        peerdma.capture("soft", 4, "int64", channel=WIRE, memory="host", slots=128) as wire,
+        warns(),
+    ):
+        with (
+            peerdma.playback("soft", 4, "int64", channel=WIRE, slots=3) as player,
+            capture(limit=100) as stream,
+        ):
             with raises(ValueError, "make them match"):
                 stream.loop(lambda words: words[0, :4].int(), playback=player)
             stream.loop(lambda words: words[0, 0].repeat(4) * 3, playback=player).wait(PATIENCE)
@@ -139,7 +155,9 @@ def test_ctrl_c_a_close_and_an_exit_end_a_loop():
             next(loop)
         threading.Timer(0.05, stream.close).start()
         assert list(loop) == []
-    done = program("import torch\nloop = peerdma.capture('soft', 64).loop(torch.sum, endless=True)\nnext(loop)")
+    done = program(
+        "import torch\nloop = peerdma.capture('soft', 64).loop(torch.sum, endless=True)\nnext(loop)"
+    )
     assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -14,11 +14,15 @@ SAMPLES = 32
 
 
 def wire(slots=64, shape=SAMPLES, **options):
-    return peerdma.capture("soft", shape, "int16", memory="host", channel=WIRE, slots=slots, **options)
+    return peerdma.capture(
+        "soft", shape, "int16", memory="host", channel=WIRE, slots=slots, **options
+    )
 
 
 def player(slots=4, shape=SAMPLES, channel=WIRE, **options):
-    return peerdma.playback("soft", shape, "int16", memory="host", channel=channel, slots=slots, **options)
+    return peerdma.playback(
+        "soft", shape, "int16", memory="host", channel=channel, slots=slots, **options
+    )
 
 
 def send(stream, *values):
@@ -67,7 +71,9 @@ def test_a_row_of_the_programs_array_counts_as_written():
     ring = np.zeros((2, SAMPLES), np.int16)
     with wire() as receiver:
         with peerdma.Context() as context:
-            stream = context.open("soft").stream(context.register(ring), SAMPLES, "int16", playback=True, channel=WIRE)
+            stream = context.open("soft").stream(
+                context.register(ring), SAMPLES, "int16", playback=True, channel=WIRE
+            )
             stream.start()
             with warns("without send()"), stream.acquire() as frame:
                 ring[frame.slot] = 1
@@ -105,7 +111,11 @@ def test_a_stream_that_nobody_closes_drains_too():
 
 
 def test_frames_that_are_cut_off_are_counted():
-    with warns("2 of its frames not sent"), raises(KeyError), player(channel=0, rate=NEVER) as stream:
+    with (
+        warns("2 of its frames not sent"),
+        raises(KeyError),
+        player(channel=0, rate=NEVER) as stream,
+    ):
         send(stream, 1, 2)
         raise KeyError
     with warns("1 of its frames not sent"), player(start=False) as stream:
@@ -174,11 +184,17 @@ def test_the_wire_accounts_for_a_frame_that_is_too_long():
     with wire() as receiver, player(shape=100) as stream:
         send(stream, 1, 2)
         first, second = receiver.acquire(PATIENCE), receiver.acquire(PATIENCE)
-        assert first.flags & flags.LONG and (second.position, receiver.stats.lost_bytes) == (200, 272)
+        assert first.flags & flags.LONG and (second.position, receiver.stats.lost_bytes) == (
+            200,
+            272,
+        )
     with wire(packets=True) as receiver, player(shape=100) as stream:
         send(stream, 1)
         parts = [receiver.acquire(PATIENCE) for _ in range(4)]
-        assert [(each.length, bool(each.flags & flags.PARTIAL)) for each in parts] == [*[(64, True)] * 3, (8, False)]
+        assert [(each.length, bool(each.flags & flags.PARTIAL)) for each in parts] == [
+            *[(64, True)] * 3,
+            (8, False),
+        ]
         assert is_starved(receiver)
 
 

@@ -21,7 +21,9 @@ cuda = ctypes.CDLL("libcuda.so.1")
 
 def check(copies):
     torch.cuda.synchronize()
-    assert [torch.equal(copy.cuda(), pattern(n)) for n, copy in enumerate(copies)] == [True] * FRAMES
+    assert [torch.equal(copy.cuda(), pattern(n)) for n, copy in enumerate(copies)] == [
+        True
+    ] * FRAMES
 
 
 def blank():
@@ -74,6 +76,24 @@ def test_a_tensor_may_move_to_any_stream():
             check(copies)
 
 
+def test_the_quick_way_to_a_tensor_follows_the_current_stream():
+    copies = blank()
+    with capture(slots=1) as stream, torch.cuda.stream(torch.cuda.Stream()):
+        for copy in copies:
+            late_copy(copy, stream.acquire(PATIENCE).tensor())
+    check(copies)
+
+
+def test_frames_in_haste_are_all_right():
+    """The GPU falls behind the loop, so many frames share an event."""
+    firsts = torch.zeros(5000, dtype=torch.int64, device="cuda")
+    with peerdma.capture("soft", 1, "int64", memory="host", gpu=0, slots=32) as stream:
+        for first, frame in zip(firsts, stream):
+            torch.cuda._sleep(100_000)
+            first.copy_(frame.tensor()[0])
+    assert firsts.tolist() == list(range(5000))
+
+
 def test_a_row_of_a_registered_tensor():
     copies, ring = blank(), torch.zeros((1, *SHAPE), dtype=torch.int64, device="cuda")
     with peerdma.Context() as context, torch.cuda.stream(torch.cuda.Stream()):
@@ -89,7 +109,9 @@ def test_an_upload_from_page_locked_memory():
     copies = blank()
     with capture(slots=1, memory="host") as stream, torch.cuda.stream(torch.cuda.Stream()):
         for copy in copies:
-            late_copy(copy, torch.frombuffer(stream.acquire(PATIENCE), dtype=torch.int64).view(SHAPE))
+            late_copy(
+                copy, torch.frombuffer(stream.acquire(PATIENCE), dtype=torch.int64).view(SHAPE)
+            )
     check(copies)
 
 
@@ -113,7 +135,10 @@ def test_a_worker_thread_with_a_stream_of_its_own():
 
 def test_a_cupy_stream_that_is_gone_before_the_frame():
     copies = blank()
-    spin = cupy.RawKernel('extern "C" __global__ void spin(long long n) { for (n += clock64(); clock64() < n;); }', "spin")
+    spin = cupy.RawKernel(
+        'extern "C" __global__ void spin(long long n) { for (n += clock64(); clock64() < n;); }',
+        "spin",
+    )
     spin((1,), (1,), (cupy.int64(1),))
     cupy.asarray(copies[0])[...] = cupy.asarray(copies[1])
     with capture(slots=1) as stream:
@@ -161,7 +186,9 @@ def test_a_graph_is_captured_while_frames_come_go_and_close():
     with capture(slots=2) as stream:
         for _ in range(3):
             other = capture()
-            tensors = [torch.from_dlpack(each.acquire(PATIENCE)) for each in (stream, stream, other)]
+            tensors = [
+                torch.from_dlpack(each.acquire(PATIENCE)) for each in (stream, stream, other)
+            ]
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph):
                 twos = ones + 1
