@@ -999,7 +999,8 @@ int peerdma_stream_drain(struct peerdma_stream *stream, int timeout_ms, uint64_t
  * @stream: a playback stream
  * @sent: as for peerdma_stream_drain()
  *
- * The slots can be acquired again. Those that did not go out whole have PEERDMA_FRAME_SHORT.
+ * The slots can be acquired again. Those that did not go out whole have PEERDMA_FRAME_SHORT. GPU
+ * work that was still filling one goes on, so wait for that before filling it anew.
  *
  * Return: 0, -EINVAL, -ESTALE, -ENODEV, or -EBUSY if the sink holds the engine up. The piece that
  * the engine holds, which the stream's @pending counts, still goes out when the sink takes it. The
@@ -1029,6 +1030,15 @@ int peerdma_stream_acquire(struct peerdma_stream *stream, int timeout_ms,
  * revoked while the frame was held.
  */
 int peerdma_stream_queue(struct peerdma_stream *stream, struct peerdma_frame *frame);
+
+/**
+ * peerdma_stream_put_back() - give a playback's slot back without sending it
+ * @stream: a playback stream
+ * @frame: from peerdma_stream_acquire(); it is the next to be acquired
+ *
+ * Return: 0, -EINVAL, or -EBUSY while a CUDA stream waits ahead of the device.
+ */
+int peerdma_stream_put_back(struct peerdma_stream *stream, struct peerdma_frame *frame);
 
 /**
  * peerdma_stream_fd() - a descriptor that polls readable when a frame may be there, or at the end
@@ -1062,6 +1072,8 @@ uint64_t peerdma_stream_lost(const struct peerdma_stream *stream);
  * @pending: bytes that a stopped playback cannot take back; they go out when the sink takes them
  * @active_ns: CLOCK_MONOTONIC when data was last seen to move, even within a slot; or 0
  * @deferred: slots that peerdma_cuda_queue_after() keeps until their GPU work has finished
+ * @queued: slots that the device has, or that wait for it; not kept up by a resident kernel or a
+ * loop
  */
 struct peerdma_stream_stats {
 	uint32_t size;
@@ -1075,6 +1087,7 @@ struct peerdma_stream_stats {
 	uint64_t pending;
 	uint64_t active_ns;
 	uint64_t deferred;
+	uint64_t queued;
 };
 
 /**

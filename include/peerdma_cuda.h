@@ -285,6 +285,8 @@ int peerdma_cuda_loop_resume(struct peerdma_cuda_loop *loop);
  * @frames: for which the work has finished
  * @unread: results that wait to be read
  * @depth: how many can
+ * @waiting: frames that have come, and for which the work has not finished
+ * @reserved: zero
  * @why: a constant sentence on why the mode is not PEERDMA_LOOP_MODE_GRAPH; or NULL
  */
 struct peerdma_cuda_loop_info {
@@ -293,6 +295,8 @@ struct peerdma_cuda_loop_info {
 	uint64_t frames;
 	uint32_t unread;
 	uint32_t depth;
+	uint32_t waiting;
+	uint32_t reserved;
 	const char *why;
 };
 
@@ -310,7 +314,8 @@ int peerdma_cuda_loop_get_info(const struct peerdma_cuda_loop *loop,
  * peerdma_cuda_loop_release() - pause a loop for good, and give its streams back to the program
  * @loop: the loop, or NULL
  *
- * Results that have not been read go with it. The work's memory may be freed afterwards.
+ * Results that have not been read go with it, and count as lost in the next frame that is acquired.
+ * Frames that were waiting stay in the stream. The work's memory may be freed afterwards.
  *
  * Return: 0.
  */

@@ -24,8 +24,8 @@ python.install_sources(
   'peerdma/__init__.py', 'peerdma/_buffer.py', 'peerdma/_card.py', 'peerdma/_context.py',
   'peerdma/_device.py', 'peerdma/_errors.py', 'peerdma/_frame.py', 'peerdma/_frameworks.py',
   'peerdma/_handle.py', 'peerdma/_layout.py', 'peerdma/_loop.py', 'peerdma/_native.pyi',
-  'peerdma/_playback.py', 'peerdma/_slots.py', 'peerdma/_stream.py', 'peerdma/_wait.py',
-  'peerdma/_work.py', 'peerdma/py.typed',
+  'peerdma/_playback.py', 'peerdma/_slots.py', 'peerdma/_stats.py', 'peerdma/_stream.py',
+  'peerdma/_torch.py', 'peerdma/_wait.py', 'peerdma/_work.py', 'peerdma/py.typed',
   pure: false,
   subdir: 'peerdma',
 )

@@ -175,7 +175,6 @@ struct pd_cu_conditional_node {
 #define PD_CUDA_LOOP_FUNCTIONS(X)                                                             \
 	X(ModuleLoadData, , (pd_cu_module *, const void *))                                   \
 	X(ModuleGetFunction, , (pd_cu_function *, pd_cu_module, const char *))                \
-	X(ModuleUnload, , (pd_cu_module))                                                     \
 	X(StreamBeginCapture, _v2, (pd_cu_stream, unsigned))                                  \
 	X(StreamEndCapture, , (pd_cu_stream, pd_cu_graph *))                                  \
 	X(GraphCreate, , (pd_cu_graph *, unsigned))                                           \

@@ -229,7 +229,13 @@ int peerdma_cuda_queue_after(struct peerdma_stream *handle, struct peerdma_frame
 	if (!pd_stream_hold(stream))
 		return pd_ring_fail_ended(stream, -ESTALE);
 
-	err = pd_ring_take_back(stream, frame, &slot);
+	slot = pd_ring_slot_of(stream, &stream->program, frame);
+	if (stream->cuda.control && slot < stream->config.slots && stream->cuda.waiters[slot])
+		err = pd_fail(
+			-EINVAL,
+			"a frame from peerdma_cuda_acquire() may not have come yet; use peerdma_cuda_queue()");
+	else
+		err = pd_ring_take_back(stream, frame, &slot);
 	if (!err && (err = defer_and_reap(stream, slot, frame->length, cuda_streams, count)))
 		stream->held[slot] = true;
 	if (!err && pd_stream_error(stream) == -ESTALE)

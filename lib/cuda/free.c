@@ -16,13 +16,15 @@
 
 /* How long the frames that work waits for may take, before their source counts as silent. */
 #define PATIENCE_NS 250000000
+/* How long a caller waits for the free itself, which new work can hold up after all. */
+#define FREE_PATIENCE_NS 2000000000
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list watched = { &watched, &watched };
 static struct list leftovers = { &leftovers, &leftovers };
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static bool sweeping;
-static uint64_t waiting_since; /* the sweeper, for GPU work; or 0 */
+static uint64_t patient_until; /* callers wait for the sweeper until then */
 
 static void in_child(void)
 {
@@ -31,7 +33,6 @@ static void in_child(void)
 	list_init(&leftovers);
 	progress = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	sweeping = false;
-	waiting_since = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -93,22 +94,12 @@ static bool work_is_held_up(void)
 	return false;
 }
 
-static void set_waiting_since(uint64_t time)
-{
-	pthread_mutex_lock(&lock);
-	waiting_since = time;
-	pthread_cond_broadcast(&progress);
-	pthread_mutex_unlock(&lock);
-}
-
 /* This wait, unlike a free's own, holds up no other thread. */
-static void finish_work(pd_cu_context context)
+static void finish_context(pd_cu_context context)
 {
 	if (!context || pd_cuda_enter(context))
 		return;
-	set_waiting_since(pd_now());
 	pd_cu.CtxSynchronize();
-	set_waiting_since(0);
 	pd_gpu_leave();
 }
 
@@ -120,17 +111,18 @@ static pd_cu_context owner_of(const struct pd_leftover *memory)
 	return now.allocation == memory->allocation ? now.context : NULL;
 }
 
+static void finish_work(const struct pd_leftover *memory)
+{
+	if (pd_witness_lives(memory->user))
+		finish_context(memory->user->context);
+	finish_context(owner_of(memory));
+}
+
 static void give_back(const struct pd_leftover *memory)
 {
-	pd_cu_context context;
+	pd_cu_context context = owner_of(memory);
 
-	if (pd_witness_lives(memory->user))
-		finish_work(memory->user->context);
-	finish_work(owner_of(memory));
-	context = owner_of(memory);
 	if (context && !pd_cuda_enter(context)) {
-		if (memory->module)
-			pd_cu.ModuleUnload(memory->module);
 		if (memory->kind == PD_GPU_DEVICE)
 			pd_cu.MemFree((uintptr_t)memory->pointer);
 		else if (memory->kind == PD_GPU_HOST)
@@ -171,17 +163,29 @@ bool pd_gpu_has_leftovers(void)
 	return has;
 }
 
+/* Under the lock, which it drops meanwhile. */
+static void take_step(void (*step)(const struct pd_leftover *memory),
+		      const struct pd_leftover *memory, uint64_t patience)
+{
+	patient_until = pd_now() + patience;
+	pthread_mutex_unlock(&lock);
+	step(memory);
+	pthread_mutex_lock(&lock);
+}
+
 static void *sweep(void *unused)
 {
 	pthread_mutex_lock(&lock);
 	while (!list_empty(&leftovers) && !work_is_held_up()) {
 		struct pd_leftover *memory = container_of(leftovers.next, typeof(*memory), node);
 
+		take_step(finish_work, memory, PATIENCE_NS);
+		/* The program may have gone on, and queued work that waits for a frame. */
+		if (work_is_held_up())
+			break;
 		list_remove(&memory->node);
-		pthread_mutex_unlock(&lock);
-		give_back(memory);
+		take_step(give_back, memory, FREE_PATIENCE_NS);
 		free(memory);
-		pthread_mutex_lock(&lock);
 	}
 	sweeping = false;
 	pthread_cond_broadcast(&progress);
@@ -192,9 +196,11 @@ static void *sweep(void *unused)
 void pd_gpu_free_leftovers(void)
 {
 	pthread_mutex_lock(&lock);
-	if (!sweeping && !list_empty(&leftovers))
+	if (!sweeping && !list_empty(&leftovers)) {
 		sweeping = !pd_thread_start(NULL, sweep, NULL);
-	while (sweeping && (!waiting_since || pd_now() < waiting_since + PATIENCE_NS))
+		patient_until = UINT64_MAX;
+	}
+	while (sweeping && pd_now() < patient_until)
 		pd_cond_nap(&progress, &lock, PATIENCE_NS / 8);
 	pthread_mutex_unlock(&lock);
 }
@@ -207,6 +213,7 @@ void pd_gpu_free(const struct pd_leftover *memory)
 		return;
 	copy = malloc(sizeof(*copy));
 	if (!copy) {
+		finish_work(memory);
 		give_back(memory);
 		return;
 	}

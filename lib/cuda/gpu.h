@@ -104,7 +104,6 @@ struct pd_leftover {
 	unsigned long long allocation;
 	bool is_idle;		       /* no GPU work uses it */
 	const struct pd_witness *user; /* another context, whose work may use it; or NULL */
-	pd_cu_module module;	       /* to unload with it; or NULL */
 	struct list node;
 };
 

@@ -3,6 +3,8 @@
  * The kernels around the program's work. They are PTX, so that the library builds without the CUDA
  * toolkit, and they use the rings as <peerdma_cuda_device.h> does.
  */
+#include <stdlib.h>
+
 #include "loop.h"
 
 /* The PTX has these offsets as numbers. */
@@ -262,17 +264,54 @@ static const char with_conditions[] = MODULE(
 static const char without_conditions[] = MODULE("6.3", "", NO_CONDITION);
 /* clang-format on */
 
+/* Loading or unloading a module waits for all GPU work, so each context keeps those that it has. */
+struct loaded {
+	const struct pd_witness *context;
+	const char *ptx;
+	pd_cu_module module;
+	struct loaded *next;
+};
+
+static struct loaded *_Atomic all_loaded;
+
+static unsigned load(const struct pd_witness *context, const char *ptx, pd_cu_module *out)
+{
+	struct loaded *each = all_loaded;
+	unsigned result;
+
+	while (each && (each->context != context || each->ptx != ptx))
+		each = each->next;
+	if (each) {
+		*out = each->module;
+		return 0;
+	}
+
+	each = malloc(sizeof(*each));
+	result = each ? pd_cu.ModuleLoadData(out, ptx) : PD_CU_ERROR_OUT_OF_MEMORY;
+	if (result) {
+		free(each);
+		return result;
+	}
+	*each = (struct loaded){ context, ptx, *out, all_loaded };
+	while (!atomic_compare_exchange_weak(&all_loaded, &each->next, each))
+		;
+	return 0;
+}
+
+/* In the loop's context. */
 unsigned pd_loop_load_kernels(struct pd_loop *loop)
 {
 	static const char *const names[PD_LOOP_KERNELS] = {
 		[PD_LOOP_BEGIN] = "begin",   [PD_LOOP_WAIT] = "wait",	[PD_LOOP_COPY] = "copy",
 		[PD_LOOP_FINISH] = "finish", [PD_LOOP_STAMP] = "stamp", [PD_LOOP_END] = "end",
 	};
-	unsigned result = pd_cu.ModuleLoadData(
-		&loop->state.module,
-		loop->mode == PEERDMA_LOOP_MODE_GRAPH ? with_conditions : without_conditions);
+	const char *ptx =
+		loop->mode == PEERDMA_LOOP_MODE_GRAPH ? with_conditions : without_conditions;
+	const struct pd_witness *context;
+	pd_cu_module module;
+	unsigned result = pd_witness_get(loop->context, &context) ?: load(context, ptx, &module);
 
 	for (size_t i = 0; !result && i < PD_LOOP_KERNELS; i++)
-		result = pd_cu.ModuleGetFunction(&loop->kernels[i], loop->state.module, names[i]);
+		result = pd_cu.ModuleGetFunction(&loop->kernels[i], module, names[i]);
 	return result;
 }

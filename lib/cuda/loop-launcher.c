@@ -51,8 +51,11 @@ static bool has_room(const struct pd_loop *loop, uint64_t frame)
 /* The stream whose end leaves the loop nothing to do until a restart; or NULL. */
 const struct pd_stream *pd_loop_ended_stream(const struct pd_loop *loop)
 {
-	if (loop->out.stream && pd_ring_error(loop->out.stream))
+	if (loop->out.stream && pd_stream_error(loop->out.stream))
 		return loop->out.stream;
+	/* The frames that came have gone with their memory. */
+	if (pd_stream_error(loop->in.stream) == -ESTALE)
+		return loop->in.stream;
 	if (pd_ring_error(loop->in.stream) && !has_come(loop, PD_LOAD(loop->board->finished)))
 		return loop->in.stream;
 	return NULL;

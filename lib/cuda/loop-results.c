@@ -73,7 +73,7 @@ static int try_read(struct pd_loop *loop, void *result, struct peerdma_record *r
 
 	if (!result || !has_next(loop)) {
 		const struct pd_stream *ended = pd_loop_ended_stream(loop);
-		int error = ended ? pd_ring_error(ended) : 0;
+		int error = ended ? pd_stream_error(ended) : 0;
 
 		/* The last result may have come just before the end. */
 		if (!result || !has_next(loop))

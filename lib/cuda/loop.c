@@ -184,6 +184,7 @@ static unsigned alloc_state(struct pd_loop *loop)
 
 	if (!result) {
 		loop->state.kind = PD_GPU_DEVICE;
+		loop->state.is_idle = true;
 		loop->state.pointer = (void *)(uintptr_t)pointer;
 		loop->state.allocation = pd_cuda_pointer(loop->state.pointer).allocation;
 		for (uint32_t turn = 0; turn < loop->outlets; turn++)
@@ -243,6 +244,8 @@ static int release(struct pd_handle *handle)
 			pd_cu.StreamDestroy(loop->cuda_stream);
 			pd_gpu_leave();
 		}
+		if (loop->in.stream && pd_loop_has_results(loop))
+			loop->in.stream->skipped += (uint32_t)(frames - MIN(frames, loop->taken));
 		unclaim(&loop->in, frames);
 		unclaim(&loop->out, frames);
 	}
@@ -389,6 +392,11 @@ int peerdma_cuda_loop_get_info(const struct peerdma_cuda_loop *handle,
 		ours.depth = loop->outlets;
 		ours.unread = (uint32_t)(ours.frames - taken);
 	}
+	pthread_mutex_lock(&loop->read_lock);
+	if (loop->in.stream)
+		ours.waiting = PD_LOAD(loop->in.stream->control->done_head) - loop->in.tail -
+			       (uint32_t)ours.frames;
+	pthread_mutex_unlock(&loop->read_lock);
 	return pd_copy_out(info, &ours, sizeof(ours));
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* The two ways to end a playback: wait for the rest, or take it back. */
+/* What only a playback has: putting a slot back unsent, waiting for the rest, and taking it back.
+ */
 #include "stream.h"
 
 static int check_playback(const struct pd_stream *stream)
@@ -9,6 +10,29 @@ static int check_playback(const struct pd_stream *stream)
 	if (!pd_stream_is_playback(stream))
 		return pd_fail(-EINVAL, "this stream captures; stop it, and acquire what is done");
 	return 0;
+}
+
+int peerdma_stream_put_back(struct peerdma_stream *handle, struct peerdma_frame *frame)
+{
+	PD_USE(stream, stream, handle);
+	int err = stream && frame ? check_playback(stream) : pd_fail_use(stream, handle);
+	uint32_t slot;
+
+	if (err)
+		return err;
+
+	slot = pd_ring_slot_of(stream, &stream->program, frame);
+	pthread_mutex_lock(&stream->cuda.lock);
+	if (pd_ring_is_overdrawn(stream))
+		err = pd_fail(
+			-EBUSY,
+			"a CUDA stream is waiting for slots ahead of the device; keep this one for the next frame");
+	else if (slot == stream->config.slots || !atomic_exchange(&stream->held[slot], false))
+		err = pd_fail(-EINVAL, "put back a frame that this stream gave, and only once");
+	else
+		pd_ring_unacquire(stream, slot);
+	pthread_mutex_unlock(&stream->cuda.lock);
+	return err;
 }
 
 static void tell_sent(const struct pd_stream *stream, uint64_t *sent)

@@ -3,8 +3,8 @@
  * The path that every frame takes: the program's side of the control block of <peerdma/uapi.h>,
  * and the waits of both sides.
  *
- * The program side takes no lock. A side that finds nothing counts itself as a sleeper before it
- * polls, and a device side in this process wakes it only then.
+ * A capture's program side takes no lock. A side that finds nothing counts itself as a sleeper
+ * before it polls, and a device side in this process wakes it only then.
  */
 #include <poll.h>
 #include <sched.h>
@@ -119,7 +119,7 @@ int pd_ring_fail_resident(void)
 {
 	return pd_fail(
 		-EBUSY,
-		"a resident kernel or a loop has this stream's frames; release the loop, or make another stream");
+		"a resident kernel or a loop has this stream's frames; end the loop, or make another stream");
 }
 
 /* A frame of a list is still good if its own buffer is. */
@@ -130,7 +130,7 @@ static bool survives_revocation(const struct pd_stream *stream, uint32_t slot)
 	       !pd_buffer_is_revoked(stream->maps[slot]->buf);
 }
 
-static int try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
+static int take_done(struct pd_stream *stream, struct peerdma_frame **out)
 {
 	struct peerdma_control *control = stream->control;
 	uint32_t tail = PD_LOAD(control->done_tail), slot;
@@ -138,6 +138,8 @@ static int try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
 	struct peerdma_frame *frame;
 	int error = pd_stream_error(stream);
 
+	if (atomic_load_explicit(&stream->cuda.resident, memory_order_relaxed))
+		return pd_ring_fail_resident();
 	do {
 		if (!pd_reached(PD_LOAD(control->done_head), tail + 1))
 			return error ? pd_ring_fail_ended(stream, error) : -EAGAIN;
@@ -158,9 +160,38 @@ static int try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
 	frame->timestamp_ns = record->timestamp_ns;
 	frame->lost = record->lost;
 	frame->flags = record->flags;
+	if (atomic_load_explicit(&stream->skipped, memory_order_relaxed)) {
+		frame->lost += atomic_exchange(&stream->skipped, 0);
+		frame->flags |= PEERDMA_FRAME_GAP;
+	}
 	atomic_store_explicit(&stream->held[slot], true, memory_order_release);
 	*out = frame;
 	return 0;
+}
+
+/* A playback's tail also moves backwards, in peerdma_stream_put_back(), so that needs the lock. */
+static int try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
+{
+	int err;
+
+	if (!pd_stream_is_playback(stream))
+		return take_done(stream, out);
+	pthread_mutex_lock(&stream->cuda.lock);
+	err = take_done(stream, out);
+	pthread_mutex_unlock(&stream->cuda.lock);
+	return err;
+}
+
+/* Under cuda.lock: make a playback's slot the next to be acquired. */
+void pd_ring_unacquire(struct pd_stream *stream, uint32_t slot)
+{
+	uint32_t number = PD_LOAD(stream->control->done_tail);
+
+	stream->done[(number - 1) & stream->mask] = slot;
+	stream->records[slot].ticket = number;
+	set_turn(stream, number, slot, stream->config.frame_size);
+	PD_STORE(stream->control->done_tail, number - 1);
+	pd_ring_wake(&stream->program);
 }
 
 /*
@@ -242,8 +273,6 @@ int peerdma_stream_acquire(struct peerdma_stream *handle, int timeout_ms,
 		return pd_fail_use(stream, handle);
 	if (pd_context_is_inherited(stream->ctx))
 		return pd_context_check(stream->ctx);
-	if (atomic_load_explicit(&stream->cuda.resident, memory_order_relaxed))
-		return pd_ring_fail_resident();
 
 	err = try_acquire(stream, out);
 	if (err == -EAGAIN && timeout_ms && stream->deferred.count)
@@ -375,6 +404,7 @@ int peerdma_stream_get_stats(const struct peerdma_stream *handle,
 {
 	PD_USE(stream, stream, handle);
 	struct peerdma_stream_stats ours;
+	int32_t queued;
 
 	if (!stream || !stats)
 		return pd_fail_use(stream, handle);
@@ -393,5 +423,9 @@ int peerdma_stream_get_stats(const struct peerdma_stream *handle,
 		.active_ns = PD_LOAD(stream->control->active_ns),
 		.deferred = stream->deferred.count,
 	};
+	/* A slot is queued before it leaves the deferred ones, so none is missed in this order. */
+	queued = (int32_t)(pd_ring_number(stream, stream->queued_head) - 1 -
+			   PD_LOAD(stream->control->done_head));
+	ours.queued = (uint64_t)MAX(queued, 0);
 	return pd_copy_out(stats, &ours, sizeof(ours));
 }

@@ -121,7 +121,8 @@ struct pd_stream {
 
 	struct pd_side program;
 	atomic_uint queued_head;
-	atomic_uint queuers;	/* threads in peerdma_stream_queue() */
+	atomic_uint skipped; /* frames whose results a loop took with it, since the last acquire */
+	atomic_uint queuers; /* threads in peerdma_stream_queue() */
 	atomic_bool rebuilding; /* they must keep out of the queued ring */
 	atomic_bool *held;	/* by slot */
 	struct pd_turn *turns;	/* twice the ring, since the GPU's side may be a ring ahead */
@@ -187,6 +188,7 @@ extern const struct pd_stream_ops pd_card_stream_ops, pd_user_card_stream_ops;
 typedef int pd_try_function(struct pd_stream *stream, struct peerdma_frame **out);
 
 void pd_ring_fill(struct pd_stream *stream);
+void pd_ring_unacquire(struct pd_stream *stream, uint32_t slot);
 void pd_ring_rebuild(struct pd_stream *stream);
 void pd_ring_wake(struct pd_side *side);
 int pd_ring_fail_ended(const struct pd_stream *stream, int error);

@@ -270,8 +270,8 @@ static PyObject *stream_stats(PyObject *Py_UNUSED(module), PyObject *handle)
 	err = peerdma_stream_get_stats(stream, &s);
 	if (err)
 		return raise_error(err);
-	return Py_BuildValue("(KKKKKKKKK)I", s.frames, s.bytes, s.lost, s.lost_bytes, s.unfinished,
-			     s.starved, s.pending, s.active_ns, s.deferred, s.flags);
+	return Py_BuildValue("(KKKKKKKKKK)I", s.frames, s.bytes, s.lost, s.lost_bytes, s.unfinished,
+			     s.starved, s.pending, s.active_ns, s.deferred, s.queued, s.flags);
 }
 
 static PyObject *stream_drain(PyObject *Py_UNUSED(module), PyObject *args)

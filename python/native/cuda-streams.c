@@ -9,6 +9,7 @@
 #include "native.h"
 
 #define LEGACY_STREAM ((struct CUstream_st *)1)
+#define PER_THREAD_STREAM ((struct CUstream_st *)2)
 #define MAX_GPUS 64
 
 static struct list watched = { &watched, &watched };
@@ -55,7 +56,9 @@ void streams_add(struct cuda_streams *streams, struct CUstream_st *handle, PyObj
 {
 	size_t i = 0;
 
-	handle = handle ?: LEGACY_STREAM;
+	/* Another thread may drop the frame, and the legacy stream waits for every thread's own. */
+	if (!handle || handle == PER_THREAD_STREAM)
+		handle = LEGACY_STREAM;
 	while (i < streams->count && streams->handles[i] != handle)
 		i++;
 	if (i == streams->room && !make_room(streams)) {
@@ -120,15 +123,18 @@ void streams_free(struct cuda_streams *streams)
 int streams_wait(const struct cuda_streams *streams, struct peerdma_buffer *buffer)
 {
 	struct cuda_streams copy = { .incomplete = streams->incomplete };
-	int err;
+	int err, slice_ms = SLICE_MS;
 
 	/* Other threads may add to the original. */
 	for (size_t i = 0; i < streams->count; i++)
 		streams_add(&copy, streams->handles[i], streams->owners[i]);
-	do
+	/* Each try also waits for newer work, so it must be longer to catch up with a busy stream.
+	 */
+	do {
 		err = WITHOUT_GIL(
-			peerdma_cuda_synchronize(buffer, copy.handles, copy.count, SLICE_MS));
-	while (found_nothing(err) && !PyErr_CheckSignals());
+			peerdma_cuda_synchronize(buffer, copy.handles, copy.count, slice_ms));
+		slice_ms *= slice_ms < INT_MAX / 4 ? 4 : 1;
+	} while (found_nothing(err) && !PyErr_CheckSignals());
 
 	if (err && !found_nothing(err))
 		raise_error(err);

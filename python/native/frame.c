@@ -74,6 +74,7 @@ static PyObject *frame_enter(PyObject *self, PyObject *Py_UNUSED(unused))
 static PyObject *frame_send(struct frame *frame, PyObject *Py_UNUSED(unused))
 {
 	struct lease *lease = frame_lease(frame);
+	uint64_t filled;
 
 	if (!lease)
 		return NULL;
@@ -81,11 +82,12 @@ static PyObject *frame_send(struct frame *frame, PyObject *Py_UNUSED(unused))
 		return PyErr_Format(
 			PyExc_ValueError,
 			"only a frame of a playback can be sent; write this one into such a frame");
-	if (lease->written && lease->written < lease->length && !lease->is_exported)
+	filled = Py_MIN(lease->written, lease->written_end);
+	if (filled < lease->length && !lease->is_exported && (filled || lease->ring->is_private))
 		return PyErr_Format(
 			PyExc_ValueError,
 			"only %llu of the frame's %llu bytes were written; write the rest, or lower its length",
-			(unsigned long long)lease->written, (unsigned long long)lease->length);
+			(unsigned long long)filled, (unsigned long long)lease->length);
 
 	frame->lease = NULL;
 	if (lease_send(lease)) {
@@ -150,7 +152,8 @@ static int write_bytes(struct lease *lease, uint64_t offset, const Py_buffer *da
 		memmove(lease->host_pointer + offset, data->buf, (size_t)data->len);
 	if (err)
 		return !raise_error(err);
-	lease->written = Py_MAX(lease->written, offset + (uint64_t)data->len);
+	lease->written += (uint64_t)data->len;
+	lease->written_end = Py_MAX(lease->written_end, offset + (uint64_t)data->len);
 	return 0;
 }
 

@@ -121,7 +121,9 @@ int lease_send(struct lease *lease)
 	}
 	slot = give_up_slot(lease);
 	slot->frame->length = lease->length;
+	ring->sending++;
 	err = ring_queue(ring, slot);
+	ring->sending--;
 	if (!err) {
 		ring->sent++;
 		return 0;
@@ -147,11 +149,8 @@ static int give_back(struct lease *lease)
 {
 	struct ring *ring = lease->ring;
 	struct slot *slot = give_up_slot(lease);
-	int err = ring->is_playback ? -EAGAIN : ring_queue(ring, slot);
 
-	/* The next acquire reports a revocation, and a forked child has no slot to give back. */
-	if (err && err != -ESTALE && err != -EPERM)
-		list_append(&ring->spare, &slot->node);
+	ring_give_back(ring, slot);
 	return ring->is_playback && (lease->is_exported || lease->written) ?
 		       warn_unsent(ring, slot) :
 		       0;

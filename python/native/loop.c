@@ -99,7 +99,7 @@ static PyObject *loop_info(PyObject *Py_UNUSED(module), PyObject *handle)
 		return NULL;
 	err = WITHOUT_GIL(peerdma_cuda_loop_get_info(loop, &info));
 	return err ? raise_error(err) :
-		     Py_BuildValue("IKIz", info.mode, info.frames, info.unread, info.why);
+		     Py_BuildValue("IKIz", info.mode, info.frames, info.waiting, info.why);
 }
 
 PLAIN_CALL(cuda_loop_pause, to_any_handle)

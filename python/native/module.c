@@ -101,15 +101,13 @@ PyObject *new_handle(int err, void *value, int (*release)(void *value))
 
 	if (err)
 		return raise_error(err);
-	handle = PyObject_New(struct handle, &handle_type);
+	handle = (struct handle *)PyType_GenericAlloc(&handle_type, 0);
 	if (!handle) {
 		WITHOUT_GIL(release(value));
 		return NULL;
 	}
 	handle->value = value;
 	handle->release = release;
-	handle->closed = false;
-	handle->kept = NULL;
 	return (PyObject *)handle;
 }
 
@@ -124,14 +122,32 @@ static PyObject *handle_close(struct handle *handle, PyObject *Py_UNUSED(unused)
 	return result;
 }
 
+/* In a garbage cycle, this runs before any of what a loop uses is freed. */
+static void handle_finalize(PyObject *self)
+{
+	struct handle *handle = (struct handle *)self;
+
+	if (handle->kept && !handle->closed) {
+		handle->closed = true;
+		WITHOUT_GIL(handle->release(handle->value));
+	}
+}
+
+static int handle_traverse(PyObject *self, visitproc visit, void *arg)
+{
+	Py_VISIT(((struct handle *)self)->kept);
+	return 0;
+}
+
 static void handle_dealloc(PyObject *self)
 {
 	struct handle *handle = (struct handle *)self;
 
+	PyObject_GC_UnTrack(self);
 	if (!handle->closed)
 		WITHOUT_GIL(handle->release(handle->value));
 	Py_XDECREF(handle->kept);
-	PyObject_Free(self);
+	PyObject_GC_Del(self);
 }
 
 static PyObject *handle_closed(PyObject *self, void *Py_UNUSED(unused))
@@ -141,8 +157,10 @@ static PyObject *handle_closed(PyObject *self, void *Py_UNUSED(unused))
 
 PyTypeObject handle_type = {
 	TYPE("Handle", struct handle),
-	.tp_flags = Py_TPFLAGS_DEFAULT,
+	.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
 	.tp_dealloc = handle_dealloc,
+	.tp_finalize = handle_finalize,
+	.tp_traverse = handle_traverse,
 	.tp_methods = (PyMethodDef[]){ METHOD("close", handle_close, METH_NOARGS), { 0 } },
 	.tp_getset = (PyGetSetDef[]){ { "closed", handle_closed }, { 0 } },
 };

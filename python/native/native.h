@@ -78,7 +78,8 @@ struct slot {
 	struct peerdma_frame *frame;
 	struct peerdma_buffer *buffer;
 	int gpu;
-	bool is_watched; /* GPU work may be using it */
+	bool is_watched;  /* GPU work may be using it */
+	bool was_dropped; /* by a playback, unsent */
 	struct cuda_streams streams;
 };
 
@@ -89,13 +90,16 @@ struct ring {
 	struct format *format;
 	struct slot *slots;
 	unsigned count, held;
-	unsigned users; /* leases, and calls in progress */
+	unsigned users;	  /* leases, and calls in progress */
+	unsigned sending; /* threads in send() */
 	unsigned long long sent;
+	bool has_warned; /* of a long frame */
+	bool is_private; /* only frames lead to the memory */
 	bool has_hold, closed;
 	bool is_playback, sees_gpu;
 	bool is_shared;		  /* the program has the memory as an array of its own */
 	bool uses_default_stream; /* and that array's library does not say where its work is */
-	struct list spare;	  /* dropped unsent, or could not be queued */
+	struct list spare;	  /* captured slots that could not be queued */
 };
 
 /* The claim on a frame's memory. The frame and each of its exports refer to it. */
@@ -108,8 +112,8 @@ struct lease {
 	int gpu;
 	struct format *format;
 	uint64_t offset, length;
-	bool is_exported; /* so the program may have read or written any of it */
-	uint64_t written; /* the end of the furthest write() */
+	bool is_exported;	       /* so the program may have read or written any of it */
+	uint64_t written, written_end; /* by write(): how many bytes, and how far */
 };
 
 struct frame {
@@ -161,6 +165,7 @@ int lease_send(struct lease *lease);
 int lease_put(struct lease *lease);
 
 /* ring.c */
+void ring_give_back(struct ring *ring, struct slot *slot);
 int ring_queue(struct ring *ring, struct slot *slot);
 void ring_leave(struct ring *ring);
 

@@ -33,12 +33,16 @@ int ring_queue(struct ring *ring, struct slot *slot)
 						    streams->count));
 }
 
-static struct slot *pop_spare(struct ring *ring)
+/* The next acquire reports a revocation, and a forked child has no slot to give back. */
+void ring_give_back(struct ring *ring, struct slot *slot)
 {
-	struct slot *slot = container_of(ring->spare.next, struct slot, node);
+	int err;
 
-	list_remove(&slot->node);
-	return slot;
+	slot->was_dropped = ring->is_playback;
+	err = ring->is_playback ? peerdma_stream_put_back(ring->stream, slot->frame) :
+				  ring_queue(ring, slot);
+	if (err && err != -ESTALE && err != -EPERM && !ring->is_playback)
+		list_append(&ring->spare, &slot->node);
 }
 
 /* A second failure is raised. The slot then goes back all the same, so that the stream can go on.
@@ -46,29 +50,17 @@ static struct slot *pop_spare(struct ring *ring)
 static int queue_spares(struct ring *ring)
 {
 	while (!list_empty(&ring->spare)) {
-		struct slot *slot = pop_spare(ring);
-		int err = ring_queue(ring, slot);
+		struct slot *slot = container_of(ring->spare.next, struct slot, node);
+		int err;
 
+		list_remove(&slot->node);
+		err = ring_queue(ring, slot);
 		if (err) {
 			raise_error(err);
 			peerdma_stream_queue(ring->stream, slot->frame);
 			return -1;
 		}
 	}
-	return 0;
-}
-
-/* What the GPU was writing into a frame that was dropped must not land in the next. */
-static int reuse_spare(struct ring *ring, struct peerdma_frame **out)
-{
-	struct slot *slot = pop_spare(ring);
-
-	if (slot->streams.count && streams_wait(&slot->streams, slot->buffer)) {
-		list_append(&ring->spare, &slot->node);
-		return -1;
-	}
-	slot->frame->length = (uint64_t)ring->format->size;
-	*out = slot->frame;
 	return 0;
 }
 
@@ -85,8 +77,6 @@ static int acquire(struct ring *ring, int timeout_ms, struct peerdma_frame **out
 
 	if (ring->closed)
 		return raise_closed();
-	if (ring->is_playback && !list_empty(&ring->spare))
-		return reuse_spare(ring, out);
 	if ((ring->is_shared && ring->sees_gpu && find_frameworks()) || queue_spares(ring))
 		return -1;
 
@@ -100,17 +90,38 @@ static int acquire(struct ring *ring, int timeout_ms, struct peerdma_frame **out
 	return -1;
 }
 
+/* What the GPU was writing into a frame that was dropped or cancelled must not land in the next. */
+static int prepare(struct ring *ring, struct slot *slot)
+{
+	unsigned flags = slot->frame->flags;
+
+	if (ring->is_playback && slot->streams.count &&
+	    (slot->was_dropped || flags & PEERDMA_FRAME_SHORT) &&
+	    streams_wait(&slot->streams, slot->buffer))
+		return -1;
+	slot->was_dropped = false;
+	streams_clear(&slot->streams);
+
+	if (!(flags & PEERDMA_FRAME_LONG) || ring->has_warned)
+		return 0;
+	ring->has_warned = true;
+	return PyErr_WarnFormat(
+		PyExc_RuntimeWarning, 1,
+		"frame %llu was cut off after %zd bytes; check the shape and dtype, or give continuous=True",
+		(unsigned long long)slot->frame->sequence, ring->format->size);
+}
+
 static PyObject *wrap(struct ring *ring, struct peerdma_frame *facts)
 {
 	struct slot *slot = &ring->slots[facts->slot];
-	struct frame *frame = frame_new(ring->format);
+	struct frame *frame;
 
 	slot->frame = facts;
-	streams_clear(&slot->streams);
+	frame = prepare(ring, slot) ? NULL : frame_new(ring->format);
 	if (frame)
 		frame->lease = lease_new(ring, slot, facts);
 	if (!frame || !frame->lease) {
-		list_append(&ring->spare, &slot->node);
+		ring_give_back(ring, slot);
 		Py_XDECREF(frame);
 		return NULL;
 	}
@@ -253,7 +264,8 @@ PyTypeObject ring_type = {
 	.tp_members =
 		(PyMemberDef[]){
 			{ "held", T_UINT, offsetof(struct ring, held), READONLY },
-			{ "sent", T_ULONGLONG, offsetof(struct ring, sent), READONLY },
+			{ "sending", T_UINT, offsetof(struct ring, sending), READONLY },
+			{ "is_private", T_BOOL, offsetof(struct ring, is_private), 0 },
 			{ "closed", T_BOOL, offsetof(struct ring, closed), READONLY },
 			{ 0 },
 		},

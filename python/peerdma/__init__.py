@@ -9,7 +9,8 @@ from ._errors import DeviceGone, Error, Revoked, StreamEnded, Timeout, Unsupport
 from ._frame import Frame, FrameFlags
 from ._loop import Loop
 from ._native import VERSION as _VERSION
-from ._stream import Stats, Stream
+from ._stats import Stats
+from ._stream import Stream
 
 __version__ = _VERSION
 

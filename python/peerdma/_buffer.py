@@ -52,6 +52,8 @@ def locate(array: Any) -> tuple[Array, object]:
         ) from None
     if view.readonly or not view.c_contiguous:
         raise ValueError("a device needs an array that is contiguous and writable")
+    if getattr(getattr(array, "dtype", None), "hasobject", view.format == "O"):
+        raise TypeError("a device cannot use an array of Python objects; use one of numbers")
     address = _native.address_of(view)
     return Array(address, view.nbytes, view.shape or (), view.itemsize, "", None), view
 

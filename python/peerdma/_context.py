@@ -81,6 +81,7 @@ def _own_stream(
         context._release()
         raise
     stream._own_context = context
+    stream._ring.is_private = True
     return stream
 
 

@@ -184,12 +184,16 @@ class Device(Resource):
                     f"a stream needs a Buffer or a list of them, not {type(each).__name__}; "
                     "make one with Context.register() or Device.alloc()"
                 )
+            if not playback and any(user._captures() for user in each._children.alive()):
+                raise ValueError(
+                    "another capture writes into this buffer; close it, or use another"
+                )
             each._finish_gpu_work()
         layout = Layout.parse(shape, dtype, pitch)
         flags = _stream_flags(layout.size, drop, continuous, packets, playback, flush)
         slots, channel = unsigned("slots", slots, 32), unsigned("channel", channel, 32)
         array = buffer._array if isinstance(buffer, Buffer) else None
-        row = _slots.stride_for(array, layout.size) if array else 0
+        row = _slots.stride_for(array, layout) if array else 0
         stride = row or self.buffer_size(shape, dtype, 1, pitch=pitch)
 
         def create(offset: int) -> Stream:

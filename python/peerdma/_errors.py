@@ -46,15 +46,20 @@ def error(code: int, message: str) -> Error:
     return _CLASSES.get(code, Error)(code, message)
 
 
+_INNER = ("peerdma.", "contextlib", "weakref")
+
+
 def warn(message: str) -> None:
     """A RuntimeWarning, at the line of the program that called into the package."""
     level, frame = 2, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_INNER):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
 def unsigned(name: str, value: int, bits: int = 64) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
     value = operator.index(value)
     if not 0 <= value < 1 << bits:
         raise ValueError(f"{name} must be from 0 to {(1 << bits) - 1}, not {value}")

@@ -65,7 +65,10 @@ class Frame(_native.FrameBase):
         self._name_stream(stream_handle(stream), stream)
 
     def write(self, data: Any, offset: int = 0) -> None:
-        """Copy bytes, or a host array of the frame's type, to so many bytes into the frame."""
+        """Copy bytes, a frame or a host array of this type, to so many bytes into this frame."""
+        if isinstance(data, Frame):
+            self._write(data.tobytes(), unsigned("offset", offset))
+            return
         try:
             view = memoryview(data)
         except (TypeError, ValueError):
@@ -83,6 +86,8 @@ class Frame(_native.FrameBase):
                 f"the frame is of {self.dtype}, and the array of "
                 f"{getattr(data, 'dtype', view.format)}; convert it, or write its bytes"
             )
+        if view.ndim > 1 and len(layout.shape) > 1 and (view.shape or ())[1:] != layout.shape[1:]:
+            raise ValueError(f"an array of {view.shape} does not fit a frame of {self.shape}")
         if layout.is_dense or (is_raw and view.ndim == 1):
             self._write(view if view.c_contiguous else view.tobytes(), unsigned("offset", offset))
             return

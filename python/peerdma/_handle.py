@@ -46,6 +46,9 @@ class Resource:
     def closed(self) -> bool:
         return self._handle.closed
 
+    def _captures(self) -> bool:
+        return False
+
     def _finish(self) -> None:
         """Let work that is under way come to its end, before a close in good order."""
         with contextlib.ExitStack() as steps:
@@ -81,6 +84,15 @@ class Resource:
             # Ctrl-C and sys.exit() must go on. Code that handles an error may reuse the array.
             if isinstance(details[1], Exception):
                 raise
+
+    async def __aenter__(self: _Self) -> _Self:
+        return self
+
+    async def __aexit__(self, *details: object) -> None:
+        """In a thread, since a playback may take long to finish."""
+        import asyncio
+
+        await asyncio.to_thread(self.__exit__, *details)
 
     def __reduce__(self) -> str:
         raise TypeError(

@@ -3,15 +3,20 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import errno
+import gc
+import threading
+import time
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import _native, _work
-from ._errors import Error, Revoked, StreamEnded, Unsupported, unsigned, warn
+from . import _native, _torch, _work
+from ._errors import Error, StreamEnded, Unsupported, unsigned, warn
 from ._frame import Frame
 from ._handle import Resource
 from ._layout import Layout
+from ._playback import SILENCE_SECONDS
 from ._wait import Wait
 
 if TYPE_CHECKING:
@@ -27,6 +32,15 @@ def _check_streams(stream: Stream, playback: Stream | None) -> None:
         raise ValueError("a loop runs on a capture, and playback= takes a stream from playback()")
     if not all(buffer._gpu_pointer for buffer in stream._slots.buffers):
         raise Unsupported(errno.EOPNOTSUPP, "no GPU sees this stream; capture with memory='gpu'")
+    for each in (stream, playback or stream):
+        if each._ring.held:
+            gc.collect()
+        if each._ring.held:
+            raise Error(
+                errno.EBUSY,
+                f"the program holds {each._ring.held} of the stream's frames; give them back with "
+                "del or release(), a for loop's variable too",
+            )
     if stream.slots > _native.LOOP_MAX_SLOTS:
         raise ValueError(f"a loop takes up to {_native.LOOP_MAX_SLOTS} slots, not {stream.slots}")
 
@@ -65,7 +79,7 @@ class Loop(Resource):
             slots = [
                 stream._ring.view(n, stream._slots.gpu_pointer(n)) for n in range(stream.slots)
             ]
-            graphs = _work.from_function(work, slots, warm_up)
+            graphs = _torch.capture(work, slots, warm_up)
         else:
             raise TypeError(
                 "input= and output= are for a graph; a function takes and gives tensors"
@@ -89,13 +103,16 @@ class Loop(Resource):
             round(min(spin, _LONGEST_SPIN_SECONDS) * 1e6),
             graphs.kept,
         )
+        # First, so that a loop that is dropped ends before its playback does.
+        super().__init__(handle, *streams)
         self._stream, self._playback = stream, playback
+        self._reading = threading.RLock()
+        self._unread: collections.deque[Frame] = collections.deque()
         self._format = graphs.result.format() if graphs.result and not playback else None
         self._is_paused = self._is_closing = False
         self._last_frames: int | None = None
         mode, _, _, why = _native.loop_info(handle)
         self.mode: Mode = _MODES[mode]
-        super().__init__(handle, *streams)
         if why and not flags & _native.LOOP_NO_CONDITIONALS:
             warn(f"this loop needs the CPU for each frame: {why}")
 
@@ -118,19 +135,45 @@ class Loop(Resource):
         _native.loop_resume(self._handle)
         self._is_paused = False
 
+    def _keep_result(self, milliseconds: int) -> bool:
+        result = _native.loop_read(self._handle, self._format, milliseconds)
+        if result is not None:
+            self._unread.append(result)
+        return result is not None
+
+    def _catch_up(self) -> None:
+        """Finish the frames that have come, for as long as that gets on."""
+        _, done, waiting, _ = _native.loop_info(self._handle)
+        goal, since = done + waiting, time.monotonic()
+        while done < goal and not self._obstacle():
+            if time.monotonic() - since > SILENCE_SECONDS:
+                warn(f"the loop was closed with {goal - done} frames waiting in its stream")
+                return
+            self._keep_result(1)
+            if self.frames != done:
+                done, since = self.frames, time.monotonic()
+
     def _finish(self) -> None:
+        if not self._is_closing:
+            self._is_closing = True
+            with self._reading, contextlib.suppress(Error):
+                self._catch_up()
         self._release()
 
     def _release(self) -> None:
-        if not self._is_closing:
-            self._is_closing = True
-            with contextlib.suppress(Error):
-                _native.loop_pause(self._handle)
-            with contextlib.suppress(Error):
-                self._last_frames = self.frames
-                if self._playback and self._playback._outbox:
-                    self._playback._outbox.count_loop(self._last_frames)
-        self._handle.close()
+        """Results can still be read afterwards."""
+        self._is_closing = True
+        with self._reading:
+            if not self.closed:
+                with contextlib.suppress(Error):
+                    _native.loop_pause(self._handle)
+                with contextlib.suppress(Error):
+                    self._last_frames = self.frames
+                    while self._keep_result(0):
+                        pass
+            self._handle.close()
+        if self._stream._silent_loop is self:
+            self._stream._silent_loop = None
 
     def _obstacle(self) -> str | None:
         if self._is_paused:
@@ -138,12 +181,16 @@ class Loop(Resource):
         return self._stream._is_unstarted() or (self._playback or self._stream)._is_unstarted()
 
     def _attempt(self, milliseconds: int) -> Frame | None:
-        try:
-            return _native.loop_read(self._handle, self._format, milliseconds)
-        except Revoked:
-            if self._is_closing:
-                raise StreamEnded(errno.EPIPE, "the loop is closed") from None
-            raise
+        if not self._is_closing:
+            with self._reading:
+                if not self._is_closing:
+                    return _native.loop_read(self._handle, self._format, milliseconds)
+        if self._unread:
+            return self._unread.popleft()
+        if self.closed and not self._unread:
+            raise StreamEnded(errno.EPIPE, "the loop is closed")
+        time.sleep(min(milliseconds, 1) / 1000)
+        return None
 
     def _wait(self, timeout: float | None, for_result: bool = True) -> Wait:
         if for_result and self._format is None:
@@ -151,7 +198,8 @@ class Loop(Resource):
         if not for_result and self._format is not None:
             raise TypeError("this loop waits until its results are read; iterate over it instead")
         missing = "no result came" if for_result else "the loop did not end"
-        return Wait(timeout, missing, "check that the source sends", self._obstacle)
+        advice = "check the source" + (", and the playback's sink" if self._playback else "")
+        return Wait(timeout, missing, advice, self._obstacle)
 
     def read(self, timeout: float | None = None) -> Frame:
         """The oldest result. `timeout` is in seconds."""

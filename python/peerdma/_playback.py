@@ -3,14 +3,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import sys
 import time
 
 from . import _native
 from ._errors import Error, Timeout, warn
+from ._stats import read_stats
 
 # A close gives up on a sink that has taken nothing for so long.
-_SILENCE_SECONDS = 10
+SILENCE_SECONDS = 10
 _SLICE_MILLISECONDS = 100
 
 
@@ -19,37 +22,42 @@ class Outbox:
 
     def __init__(self, handle: _native.Handle, ring: _native.Ring) -> None:
         self._handle, self._ring = handle, ring
-        self._looped = self._excused = 0
+        self._excused = 0
         self.is_running = False
 
-    def count_loop(self, frames: int) -> None:
-        self._looped += frames
-
-    def _progress(self) -> tuple[int, ...]:
-        return _native.stream_stats(self._handle)[0]
-
     def _unsent(self) -> int:
-        return self._ring.sent + self._looped - self._progress()[0] - self._excused
+        # A forked child has no books, and has sent nothing.
+        with contextlib.suppress(Error):
+            stats = read_stats(self._handle)
+            return stats.deferred + stats.queued + stats.lost - self._excused
+        return 0
 
     def excuse(self) -> None:
         """The program knows of what has not gone out so far."""
         self._excused += self._unsent()
 
+    def _drain(self) -> None:
+        seen, since = read_stats(self._handle), time.monotonic()
+        while _native.stream_drain(self._handle, _SLICE_MILLISECONDS) is None:
+            stats = read_stats(self._handle)
+            if stats != seen:
+                seen, since = stats, time.monotonic()
+            elif time.monotonic() - since > SILENCE_SECONDS:
+                raise Timeout(
+                    errno.ETIMEDOUT,
+                    f"nothing has gone out for {SILENCE_SECONDS} s; check the sink, or call "
+                    "drain() or cancel() before the close",
+                )
+
     def finish(self) -> None:
-        """Wait for as long as data moves."""
+        """Take no more frames, and wait for as long as data moves."""
+        self._ring.close()
+        while self._ring.sending:
+            time.sleep(0.001)
         if self._handle.closed or not self.is_running or self._unsent() <= 0:
             return
-        seen, since = self._progress(), time.monotonic()
         try:
-            while _native.stream_drain(self._handle, _SLICE_MILLISECONDS) is None:
-                if self._progress() != seen:
-                    seen, since = self._progress(), time.monotonic()
-                elif time.monotonic() - since > _SILENCE_SECONDS:
-                    raise Timeout(
-                        errno.ETIMEDOUT,
-                        f"nothing has gone out for {_SILENCE_SECONDS} s; check the sink, or call "
-                        "drain() or cancel() before the close",
-                    )
+            self._drain()
         except Error as error:
             message = f"{self._unsent()} of the playback's frames did not go out: {error.strerror}"
             self.excuse()
@@ -62,13 +70,12 @@ class Outbox:
         if unsent > 0:
             warn(f"the playback ended with {unsent} of its frames not sent; drain() or cancel() it")
 
-    def abandon(self) -> None:
-        """For a stream that nobody closed."""
+    def abandon(self, at_exit: bool = False) -> None:
+        """For a stream that nobody closed. As in `with`, an exception cuts it short."""
         try:
-            if not self._handle.closed:
+            if not (at_exit and hasattr(sys, "last_value")):
                 self.finish()
-                self.report()
         except Error as error:
-            # A forked child has only a copy of the books.
-            if error.errno != errno.EPERM:
-                warn(str(error.strerror))
+            warn(str(error.strerror))
+        if not self._handle.closed:
+            self.report()

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ._buffer import Array
 from ._errors import Error, warn
-from ._layout import strides_of
+from ._layout import Layout
 
 _T = TypeVar("_T")
 
@@ -17,18 +17,24 @@ _T = TypeVar("_T")
 _ALIGNMENT = 128
 
 
-def stride_for(array: Array, frame_size: int) -> int:
+def stride_for(array: Array, frame: Layout) -> int:
     """A stride that makes the array's rows the slots; 0 if it has no rows."""
-    rows = strides_of(array.shape, array.item_size)[:-1]
-    if not rows:
+    shape, dimensions = array.shape, len(frame.shape)
+    if len(shape) < 2:
         return 0
-    if frame_size in rows or not frame_size % rows[0]:
-        return frame_size
-    if rows[0] > frame_size:
-        return rows[0]
+    row = array.size // shape[0]
+    is_alike = array.item_size == frame.element.size and frame.is_dense
+    # Several rows to a frame, or several frames to a row, if the shapes leave no doubt.
+    if is_alike and (shape[1:] == frame.shape[1:] or shape[-dimensions:] == frame.shape):
+        return frame.size
+    is_padded = (
+        shape[2:] == frame.shape[1:] if is_alike else len(shape) == 2 and array.item_size == 1
+    )
+    if row == frame.size or (row > frame.size and is_padded):
+        return row
     raise ValueError(
-        f"frames of {frame_size} bytes do not match the rows of an array of {array.shape}, which "
-        f"have {rows[0]}; give the array one row for each slot"
+        f"frames of {frame.element.dtype} {frame.shape} have {frame.size} bytes, and the rows of "
+        f"an array of {shape} have {row}; check the dtype, and give the array one row for each slot"
     )
 
 

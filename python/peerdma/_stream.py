@@ -20,26 +20,11 @@ from ._handle import Members, Resource
 from ._layout import Layout
 from ._loop import Loop
 from ._playback import Outbox
+from ._stats import Stats, read_stats
 from ._wait import Wait
 
 if TYPE_CHECKING:
     from ._device import Device
-
-
-class Stats(NamedTuple):
-    """A stream's books, since it was made."""
-
-    frames: int
-    bytes: int
-    lost: int
-    lost_bytes: int
-    unfinished: int
-    starved: int
-    pending: int
-    active_ns: int
-    deferred: int
-    polled: bool
-    flushed: bool
 
 
 class Slots(NamedTuple):
@@ -69,7 +54,7 @@ def _stop_all() -> None:
                 loop._release()
     for stream in sorted(streams, key=lambda stream: stream._outbox is None):
         if stream._outbox:
-            stream._outbox.abandon()
+            stream._outbox.abandon(at_exit=True)
         with contextlib.suppress(Error):
             _native.stream_stop(stream._handle)
 
@@ -93,7 +78,8 @@ class Stream(Resource):
         self._slots, self._layout = slots, layout
         self._outbox = Outbox(handle, self._ring) if playback else None
         self._own_context: Resource | None = None
-        self._was_started = False
+        self._was_started = self._is_stopped = False
+        self._silent_loop: Loop | None = None
         self._last_stats: Stats | None = None
         self._collect_at = 0.0
         self.device = device
@@ -107,7 +93,7 @@ class Stream(Resource):
     def start(self) -> None:
         """Start, or restart after stop() or a failure."""
         _native.stream_start(self._handle)
-        self._was_started = True
+        self._was_started, self._is_stopped = True, False
         if self._outbox:
             self._outbox.is_running = True
 
@@ -117,7 +103,7 @@ class Stream(Resource):
             raise ValueError("this peerdma object is closed")
         _native.stream_stop(self._handle)
         if self._outbox:
-            self._outbox.is_running = False
+            self._outbox.is_running, self._is_stopped = False, True
 
     def drain(self, timeout: float | None = None) -> int:
         """Wait until a playback's frames have gone out. Gives the bytes that it has ever sent."""
@@ -130,13 +116,15 @@ class Stream(Resource):
             return _native.stream_cancel(self._handle)
         finally:
             if self._outbox and not self.closed:
-                self._outbox.is_running = False
+                self._outbox.is_running, self._is_stopped = False, True
                 self._outbox.excuse()
+
+    def _captures(self) -> bool:
+        return not self._outbox and not self.closed
 
     def _finish(self) -> None:
         super()._finish()
         if self._outbox:
-            self._ring.close()
             self._outbox.finish()
 
     def _release(self) -> None:
@@ -168,12 +156,7 @@ class Stream(Resource):
     @property
     def stats(self) -> Stats:
         """A closed stream keeps its last figures."""
-        if self._last_stats is not None:
-            return self._last_stats
-        numbers, flags = _native.stream_stats(self._handle)
-        return Stats(
-            *numbers, bool(flags & _native.STATS_POLLED), bool(flags & _native.STATS_FLUSHED)
-        )
+        return read_stats(self._handle) if self._last_stats is None else self._last_stats
 
     @property
     def lost(self) -> int:
@@ -246,6 +229,9 @@ class Stream(Resource):
         return self
 
     def __next__(self) -> Frame:
+        # A playback that was stopped still has slots to give.
+        if self._is_stopped:
+            raise StopIteration
         try:
             frame = self._ring.take(0)
             return self._wait(None).until(self._attempt) if frame is None else frame
@@ -256,6 +242,8 @@ class Stream(Resource):
         return self
 
     async def __anext__(self) -> Frame:
+        if self._is_stopped:
+            raise StopAsyncIteration
         try:
             return await self._wait(None).until_ready(self._attempt, self.fileno)
         except (StreamEnded, ValueError) as error:
@@ -297,4 +285,7 @@ class Stream(Resource):
             | (_native.LOOP_ENDLESS if endless else 0)
             | (0 if conditionals else _native.LOOP_NO_CONDITIONALS)
         )
-        return Loop(self, work, input, output, playback, flags, depth, spin, warm_up)
+        loop = Loop(self, work, input, output, playback, flags, depth, spin, warm_up)
+        # A loop that has no results is of use even if the program does not keep it.
+        self._silent_loop = None if loop._format else loop
+        return loop

@@ -165,6 +165,47 @@ CASE(a_release_does_not_wait_for_unrelated_work)
 	EVENTUALLY(!is_allocated(memory));
 }
 
+CASE(a_free_that_was_left_behind_does_not_run_into_a_silent_source)
+{
+	struct pipeline gone = running((struct peerdma_stream_config){ 0 });
+	struct pipeline silent = running((struct peerdma_stream_config){ .rate = NEVER });
+	struct brake brake = new_brake();
+	void *memory = next(&gone)->gpu_pointer;
+	struct peerdma_frame *frame;
+
+	OK(peerdma_cuda_acquire(silent.stream, silent.cuda, 0, &frame, NULL));
+	FAILS(peerdma_cuda_queue_after(silent.stream, frame, NULL, 0), EINVAL,
+	      "peerdma_cuda_queue()");
+	OK(peerdma_stream_stop(silent.stream));
+	OK(peerdma_stream_start(silent.stream));
+
+	press(brake);
+	OK(peerdma_close(gone.ctx));
+	OK(peerdma_cuda_acquire(silent.stream, silent.cuda, 0, &frame, NULL));
+	let_go(brake);
+	usleep(5 * GRACE_US);
+	/* A free would hold up this call. */
+	OK(peerdma_cuda_synchronize(silent.buf, &brake.cuda, 1, PATIENCE_MS));
+	OK(peerdma_stream_stop(silent.stream));
+	EVENTUALLY(!is_allocated(memory));
+}
+
+CASE(a_slot_that_is_put_back_is_not_sent)
+{
+	struct pipeline p =
+		running((struct peerdma_stream_config){ .flags = PEERDMA_STREAM_PLAYBACK });
+	struct peerdma_frame *first = next(&p), *second = next(&p);
+	uint64_t sent;
+
+	OK(peerdma_stream_put_back(p.stream, first));
+	FAILS(peerdma_stream_put_back(p.stream, first), EINVAL, "only once");
+	OK(peerdma_stream_queue(p.stream, second));
+	OK(peerdma_cuda_acquire(p.stream, p.cuda, 0, &second, NULL));
+	CHECK(second == first);
+	OK(peerdma_stream_drain(p.stream, PATIENCE_MS, &sent));
+	EQ(sent, FRAME);
+}
+
 static _Atomic unsigned dawdled;
 
 static void dawdle(void *unused)

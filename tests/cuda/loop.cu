@@ -271,6 +271,21 @@ CASE(the_program_has_the_stream_before_and_after)
 	}
 }
 
+CASE(frames_that_came_are_left_alone_once_their_memory_is_revoked)
+{
+	rig r = open_rig(0);
+
+	begin(r, 0, 2);
+	EVENTUALLY(info_of(r).unread == 2 && info_of(r).waiting == SLOTS);
+	OK(peerdma_cuda_loop_pause(r.loop));
+	expect_results(r, 0, 2);
+	OK(peerdma_buffer_release(r.buf));
+	OK(peerdma_cuda_loop_resume(r.loop));
+	expect_end(r, ESTALE, "revoked");
+	usleep(GRACE_US);
+	EQ(*r.runs, 2);
+}
+
 static __global__ void copy_bytes(char *to, const char *from)
 {
 	for (size_t i = threadIdx.x; i < FRAME; i += blockDim.x)

@@ -6,6 +6,7 @@ import ctypes
 import os
 import select
 import signal
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -209,6 +210,37 @@ def test_unrelated_work_holds_up_nothing():
             stream.acquire(PATIENCE).__dlpack__(stream=mine)
         stream.stop()
         stream.start()
+
+
+def test_a_slot_that_was_cancelled_is_not_filled_under_the_gpu():
+    with peerdma.playback("soft", 4096, slots=1, start=False) as player:
+        brake = Brake()
+        with brake as handle:
+            frame = player.acquire()
+            frame.__dlpack__(stream=handle)
+            frame.send()
+            player.cancel()
+            threading.Timer(0.3, brake.__exit__).start()
+            player.acquire(PATIENCE)
+            assert ctypes.c_int.from_address(brake.word.value).value == 1
+
+
+def test_a_copy_catches_up_with_a_stream_that_stays_behind():
+    handle, stop = made("cuStreamCreate", 1), threading.Event()
+    usleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p)
+
+    def feed():
+        while not stop.wait(0.25):
+            call("cuLaunchHostFunc", handle, usleep, ctypes.c_void_p(250_000))
+
+    with peerdma.capture("xdma0", 4096) as stream, stream.acquire(PATIENCE) as frame:
+        call("cuLaunchHostFunc", handle, usleep, ctypes.c_void_p(600_000))
+        feeder, rescue = threading.Thread(target=feed), threading.Timer(PATIENCE, stop.set)
+        feeder.start(), rescue.start()
+        frame.__dlpack__(stream=handle.value)
+        frame.tobytes()
+        assert not stop.is_set()
+        stop.set(), rescue.cancel(), feeder.join()
 
 
 def test_a_slot_that_could_not_be_queued_is_reported_and_not_lost():

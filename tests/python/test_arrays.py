@@ -118,8 +118,25 @@ def test_the_rows_of_an_array_are_the_slots():
 
 
 def test_rows_that_cannot_be_slots_are_refused():
-    with peerdma.Context() as context, raises(ValueError, "one row for each slot"):
-        context.open("soft").stream(context.register(np.zeros((8, 600), np.uint8)), 1000)
+    for ring, shape, dtype in (
+        (np.zeros((8, 600), np.uint8), 1000, "uint8"),
+        (np.zeros((8, 64, 64), np.uint8), (64, 64), "uint16"),
+        (np.zeros((8, 64, 64), np.uint16), (64, 64), "uint8"),
+        (np.zeros((8, 64, 64), np.uint8), (60, 60), "uint8"),
+    ):
+        with peerdma.Context() as context, raises(ValueError, "one row for each slot"):
+            context.open("soft").stream(context.register(ring), shape, dtype)
+
+
+def test_memory_that_a_capture_would_ruin_is_refused():
+    with peerdma.Context() as context:
+        device = context.open("soft")
+        with raises(TypeError, "Python objects"):
+            context.register(np.zeros(64, object))
+        buffer = device.alloc(4096, "host")
+        with device.stream(buffer, 64), raises(ValueError, "another capture"):
+            device.stream(buffer, 64)
+        assert device.stream(buffer, 64).slots == 64
 
 
 def test_an_empty_array_starts_on_a_page():

@@ -2,6 +2,7 @@
 """On a real GPU: Stream.loop()."""
 
 import asyncio
+import gc
 import os
 import signal
 import threading
@@ -11,7 +12,7 @@ import cupy
 import numpy as np
 import peerdma
 import torch
-from common import NEVER, PATIENCE, WIRE, program, warns
+from common import NEVER, PATIENCE, WIRE, eventually, program, warns
 from torch_common import SHAPE, capture, pattern
 from unit import raises, run
 
@@ -63,6 +64,83 @@ def test_state_sees_each_frame_once_and_nothing_else():
         for number in range(13):
             wanted = torch.maximum(wanted * 0.5, shades(pattern(number)))
         assert count.item() == 13 and torch.equal(total, wanted)
+
+
+def test_batch_statistics_are_not_changed_by_the_warm_up():
+    norm = torch.nn.BatchNorm1d(480).cuda()
+    with capture(start=False) as stream, stream.loop(lambda words: norm(shades(words))):
+        assert norm.running_var.tolist() == [1] * 480 and norm.num_batches_tracked == 0
+
+
+def test_what_the_function_reads_stays_and_may_be_changed_in_place():
+    state = {"dark": torch.full((1,), 1000.0, device="cuda")}
+    layer = torch.nn.Linear(1, 1, bias=False).cuda()
+    with capture(start=False) as stream:
+        with torch.autocast("cuda"):
+            loop = stream.loop(lambda _: state["dark"] + layer(torch.ones_like(state["dark"])))
+        loop.pause()
+        layer.weight.data.fill_(2)
+        state.clear()
+        state["others"] = [torch.full((1,), -7.0, device="cuda") for _ in range(100)]
+        loop.resume()
+        stream.start()
+        assert np.asarray(loop.read(PATIENCE)).tolist() == [1002]
+
+
+def test_loops_share_no_scratch_memory_and_leak_none():
+    a, b = torch.ones((16, 65536), device="cuda"), torch.ones((65536, 16), device="cuda")
+    with capture(limit=2000) as one, capture(limit=2000) as other:
+        first = one.loop(lambda _: (a @ b)[0, :4], depth=2000)
+        mine = [torch.cuda.Stream(priority=-n) for n in (0, 1) for _ in range(31)]
+        twice = a * 2
+        second = other.loop(lambda _: (twice @ b)[0, :4], depth=2000)
+        for loop, value in ((first, 65536), (second, 131072)):
+            assert {tuple(np.asarray(each)) for each in loop} == {(value,) * 4} and mine
+    used = []
+    for _ in range(4):
+        with capture() as stream:
+            stream.loop(lambda _: a @ b).close()
+        used.append(torch.cuda.memory_allocated())
+    assert used[-1] <= used[0]
+
+
+def test_cupy_inside_the_function_is_captured_too():
+    def function(words):
+        return torch.from_dlpack(cupy.from_dlpack(words)[0, :1] * 3 + 1)
+
+    with capture(limit=20) as stream:
+        assert [np.asarray(each)[0] for each in stream.loop(function)] == list(range(1, 61, 3))
+
+
+def test_a_close_finishes_the_frames_that_came_and_keeps_the_results():
+    def slow(words):
+        torch.cuda._sleep(50_000_000)
+        return words[0, 0]
+
+    with capture(limit=8) as stream:
+        eventually(lambda: stream.stats.frames == 8)
+        with stream.loop(slow, depth=2) as loop:
+            pass
+    assert [int(np.asarray(each)) for each in loop] == list(range(8))
+
+
+def test_a_loop_that_is_dropped_leaves_a_gap_and_one_without_results_runs():
+    class Owner:
+        def step(self, words):
+            return words[0, 0]
+
+    with capture() as stream:
+        owner = Owner()
+        owner.loop = stream.loop(owner.step, depth=5)
+        eventually(lambda loop=owner.loop: loop.frames == 5)
+        del owner
+        gc.collect()
+        with stream.acquire(PATIENCE) as frame:
+            assert (frame.sequence, frame.lost) == (5, 5) and frame.flags & peerdma.FrameFlags.GAP
+
+        count = torch.zeros((), device="cuda")
+        stream.loop(lambda _: (count.add_(1), None)[1])
+        eventually(lambda: count.item() > 100)
 
 
 def test_a_compiled_function():
@@ -170,9 +248,12 @@ def test_async_for():
 
 
 def test_work_that_cannot_loop_says_why():
+    state, on_cpu = [torch.zeros((), device="cuda")], torch.zeros(())
     with capture() as stream:
         for function, kind, words in (
             (lambda words: (words, words), TypeError, "one CUDA tensor"),
+            (lambda words: state.append(state[-1] * 0.9 + words), ValueError, "its last call made"),
+            (lambda words: (on_cpu.add_(1), words)[1], ValueError, "CPU tensor"),
             (lambda words: torch.rand(3, device="cuda"), ValueError, "random"),
             (lambda words: words * words[0, 0].item(), ValueError, "must not wait"),
         ):

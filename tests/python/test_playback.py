@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: MIT
 """Playback, as soft's loopback sees it."""
 
+import asyncio
 import gc
+import os
+import select
 import time
 import warnings
 
@@ -104,7 +107,7 @@ def test_a_stream_that_nobody_closes_drains_too():
     done = program(
         "import time\n"
         "stream = peerdma.playback('soft', 8, memory='host', rate=10)\n"
-        "[frame.send() for frame in [stream.acquire() for _ in range(5)]]\n"
+        "[(f.write(bytes(8)), f.send()) for f in [stream.acquire() for _ in range(5)]]\n"
         "print(time.monotonic(), flush=True)"
     )
     assert not done.stderr and time.monotonic() - float(done.stdout) > 0.4
@@ -112,22 +115,23 @@ def test_a_stream_that_nobody_closes_drains_too():
 
 def test_frames_that_are_cut_off_are_counted():
     with (
-        warns("2 of its frames not sent"),
+        warns("2 of its frames not sent") as caught,
         raises(KeyError),
         player(channel=0, rate=NEVER) as stream,
     ):
         send(stream, 1, 2)
         raise KeyError
+    assert caught[0].filename == __file__
     with warns("1 of its frames not sent"), player(start=False) as stream:
         send(stream, 1)
 
 
 def test_a_close_gives_up_on_a_silent_sink():
-    peerdma._playback._SILENCE_SECONDS = 0.2
+    peerdma._playback.SILENCE_SECONDS = 0.2
     with raises(peerdma.Timeout, "3 of the playback's frames did not go out"), player() as stream:
         send(stream, 1, 2, 3)
     assert stream.closed
-    peerdma._playback._SILENCE_SECONDS = 10
+    peerdma._playback.SILENCE_SECONDS = 10
 
 
 def test_a_cancel_takes_frames_back_quietly():
@@ -155,6 +159,8 @@ def test_a_write_that_does_not_fit_is_refused():
         ):
             with raises(kind, words):
                 frame.write(data)
+        with raises(ValueError, "only 0 of"):
+            frame.send()
         frame.write(np.arange(20, dtype=np.int16)[::2])
         with raises(ValueError, "only 20 of the frame's 64 bytes"):
             frame.send()
@@ -170,6 +176,62 @@ def test_a_write_that_does_not_fit_is_refused():
                 got.send()
 
 
+def test_half_a_frame_is_not_sent_whichever_half():
+    with player(shape=(2, 4), channel=0) as stream, stream.acquire() as frame:
+        with raises(ValueError, "does not fit"):
+            frame.write(np.zeros((4, 2), np.int16))
+        frame.write(bytes(8), 8)
+        with raises(ValueError, "only 8 of"):
+            frame.send()
+        frame.write(bytes(8))
+        frame.send()
+
+
+def test_a_dropped_frame_is_there_for_select_and_a_stop_ends_iteration():
+    with player(slots=2) as stream:
+        frames = [stream.acquire(), stream.acquire()]
+        stream.fileno()
+        assert is_starved(stream) and not select.select([stream], [], [], 0)[0]
+        frames.clear()
+        assert select.select([stream], [], [], 0)[0]
+        for number, _ in enumerate(stream):
+            stream.stop()
+            assert not number
+
+
+def test_a_forked_child_may_close_and_a_daemon_does_not_hold_up_the_exit():
+    with player(channel=0) as stream:
+        child = os.fork()
+        if not child:
+            try:
+                stream.close()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+    done = program(
+        "import contextlib, threading\n"
+        "def play(stream):\n"
+        "    with contextlib.suppress(peerdma.StreamEnded):\n"
+        "        for frame in stream: frame.write(bytes(8)); frame.send(); sent.set()\n"
+        "sent, stream = threading.Event(), peerdma.playback('soft', 8, memory='host', rate=100)\n"
+        "threading.Thread(target=play, args=[stream], daemon=True).start()\n"
+        "sent.wait()"
+    )
+    assert done.returncode == 0
+
+
+def test_async_with_drains_while_other_tasks_run():
+    async def main():
+        with wire(start=False) as receiver:
+            asyncio.get_running_loop().call_later(0.1, receiver.start)
+            async with player() as stream:
+                send(stream, 1, 2)
+            return heard(receiver)
+
+    assert asyncio.run(main()) == [1, 2]
+
+
 def test_an_array_is_written_row_by_row_under_a_pitch():
     picture = np.arange(12, dtype=np.int16).reshape(4, 3)
     with wire(shape=(4, 3), pitch=16) as receiver, player(shape=(4, 3), pitch=16) as stream:
@@ -183,7 +245,8 @@ def test_the_wire_accounts_for_a_frame_that_is_too_long():
     flags = peerdma.FrameFlags
     with wire() as receiver, player(shape=100) as stream:
         send(stream, 1, 2)
-        first, second = receiver.acquire(PATIENCE), receiver.acquire(PATIENCE)
+        with warns("cut off after 64 bytes"):
+            first, second = receiver.acquire(PATIENCE), receiver.acquire(PATIENCE)
         assert first.flags & flags.LONG and (second.position, receiver.stats.lost_bytes) == (
             200,
             272,

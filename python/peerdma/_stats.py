@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: MIT
+"""A stream's counters."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from . import _native
+
+
+class Stats(NamedTuple):
+    """A stream's books, since it was made."""
+
+    frames: int
+    bytes: int
+    lost: int
+    lost_bytes: int
+    unfinished: int
+    starved: int
+    pending: int
+    active_ns: int
+    deferred: int
+    queued: int
+    polled: bool
+    flushed: bool
+
+
+def read_stats(stream: _native.Handle) -> Stats:
+    numbers, flags = _native.stream_stats(stream)
+    return Stats(*numbers, bool(flags & _native.STATS_POLLED), bool(flags & _native.STATS_FLUSHED))
