@@ -101,6 +101,16 @@ int peerdma_cuda_synchronize(struct peerdma_buffer *buf, struct CUstream_st *con
 			     size_t count, int timeout_ms);
 
 /**
+ * peerdma_cuda_hold_frees() - keep released CUDA memory until peerdma_cuda_allow_frees()
+ *
+ * Before it frees CUDA memory the library waits for the context, and CUDA then fails any graph
+ * capture that is under way. Put these two calls around a capture during which some thread may
+ * release a buffer, a stream or a loop. They nest, and hold for the whole process.
+ */
+void peerdma_cuda_hold_frees(void);
+void peerdma_cuda_allow_frees(void);
+
+/**
  * peerdma_cuda_queue_after_all() - like peerdma_cuda_queue(), after every stream of the context
  * @stream: the stream
  * @frame: the frame

@@ -9,7 +9,7 @@ lib_sources = copy_sources + pci_function_source + files(
   'cuda/deferred.c', 'cuda/driver.c', 'cuda/event.c',
   'cuda/free.c', 'cuda/gpu.c', 'cuda/lane.c', 'cuda/loop.c',
   'cuda/loop-graph.c', 'cuda/loop-kernels.c', 'cuda/loop-launcher.c', 'cuda/loop-results.c',
-  'cuda/ordering.c', 'cuda/stream.c',
+  'cuda/ordering.c', 'cuda/side.c', 'cuda/stream.c',
   'software/devices.c', 'software/pattern.c', 'software/pump.c', 'software/wire.c',
   'stream/card.c', 'stream/feed.c', 'stream/layout.c', 'stream/playback.c', 'stream/ring.c',
   'stream/stream.c',

@@ -11,8 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../stream/stream.h"
-#include "gpu.h"
+#include "side.h"
 
 /* How long the frames that work waits for may take, before their source counts as silent. */
 #define PATIENCE_NS 250000000
@@ -24,6 +23,7 @@ static struct list watched = { &watched, &watched };
 static struct list leftovers = { &leftovers, &leftovers };
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static bool sweeping;
+static unsigned captures;      /* of graphs, which the sweeper's wait would ruin */
 static uint64_t patient_until; /* callers wait for the sweeper until then */
 
 static void in_child(void)
@@ -33,6 +33,7 @@ static void in_child(void)
 	list_init(&leftovers);
 	progress = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	sweeping = false;
+	captures = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -176,7 +177,7 @@ static void take_step(void (*step)(const struct pd_leftover *memory),
 static void *sweep(void *unused)
 {
 	pthread_mutex_lock(&lock);
-	while (!list_empty(&leftovers) && !work_is_held_up()) {
+	while (!list_empty(&leftovers) && !captures && !work_is_held_up()) {
 		struct pd_leftover *memory = container_of(leftovers.next, typeof(*memory), node);
 
 		take_step(finish_work, memory, PATIENCE_NS);
@@ -196,13 +197,30 @@ static void *sweep(void *unused)
 void pd_gpu_free_leftovers(void)
 {
 	pthread_mutex_lock(&lock);
-	if (!sweeping && !list_empty(&leftovers)) {
+	if (!sweeping && !captures && !list_empty(&leftovers)) {
 		sweeping = !pd_thread_start(NULL, sweep, NULL);
 		patient_until = UINT64_MAX;
 	}
 	while (sweeping && pd_now() < patient_until)
 		pd_cond_nap(&progress, &lock, PATIENCE_NS / 8);
 	pthread_mutex_unlock(&lock);
+}
+
+/* A sweeper that has begun its wait does no harm, so this waits for one that is about to. */
+void peerdma_cuda_hold_frees(void)
+{
+	pthread_mutex_lock(&lock);
+	captures++;
+	pthread_mutex_unlock(&lock);
+	pd_gpu_free_leftovers();
+}
+
+void peerdma_cuda_allow_frees(void)
+{
+	pthread_mutex_lock(&lock);
+	captures -= !!captures;
+	pthread_mutex_unlock(&lock);
+	pd_gpu_free_leftovers();
 }
 
 void pd_gpu_free(const struct pd_leftover *memory)

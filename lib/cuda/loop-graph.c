@@ -348,6 +348,7 @@ int pd_loop_build(struct pd_loop *loop)
 	unsigned result = 0;
 	int err = 0;
 
+	peerdma_cuda_hold_frees();
 	for (uint32_t slot = 0; !err && slot < slots; slot++) {
 		if (c->launch)
 			err = capture_work(loop, slot, &works[slot]);
@@ -355,6 +356,7 @@ int pd_loop_build(struct pd_loop *loop)
 			works[slot] = c->graphs[slot % c->graph_count];
 		err = err ?: check_nodes(works[slot].graph, slot, "");
 	}
+	peerdma_cuda_allow_frees();
 
 	if (!err) {
 		choose_mode(loop);

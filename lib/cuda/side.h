@@ -16,7 +16,7 @@ enum pd_visibility {
 	PD_LAUNCH_AFTERWARDS,
 };
 
-/* stream.c */
+/* side.c */
 int pd_side_enter(struct pd_stream *stream);
 void pd_side_leave(struct pd_stream *stream);
 int pd_side_note_context(struct pd_stream *stream, pd_cu_context context);

@@ -255,7 +255,7 @@ static inline struct pd_turn *pd_ring_turn(const struct pd_stream *stream, uint3
 	return &stream->turns[number & (2 * stream->mask + 1)];
 }
 
-/* ../cuda/stream.c */
+/* ../cuda/side.c */
 int pd_cuda_settle(struct pd_stream *stream);
 void pd_cuda_end(struct pd_stream *stream);
 

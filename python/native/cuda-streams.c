@@ -185,6 +185,13 @@ static PyObject *note_streams(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(u
 	Py_RETURN_NONE;
 }
 
+static PyObject *hold_frees(PyObject *Py_UNUSED(module), PyObject *hold)
+{
+	void (*call)(void) = hold == Py_True ? peerdma_cuda_hold_frees : peerdma_cuda_allow_frees;
+
+	return none_or_error(WITHOUT_GIL((call(), 0)));
+}
+
 static PyObject *set_frameworks(PyObject *Py_UNUSED(module), PyObject *args)
 {
 	if (!PyArg_ParseTuple(args, "OO!", &finder, &PyList_Type, &getters))
@@ -216,6 +223,7 @@ static PyObject *finish_current(PyObject *Py_UNUSED(module), PyObject *args)
 
 PyMethodDef cuda_stream_methods[] = {
 	METHOD("note_streams", note_streams, METH_NOARGS),
+	METHOD("hold_frees", hold_frees, METH_O),
 	METHOD("set_frameworks", set_frameworks, METH_VARARGS),
 	METHOD("finish_current", finish_current, METH_VARARGS),
 	{ 0 },

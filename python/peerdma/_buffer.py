@@ -9,9 +9,8 @@ import mmap
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from . import _native
+from . import _frameworks, _native
 from ._errors import unsigned
-from ._frameworks import FOLLOWED
 from ._handle import Resource
 from ._layout import Layout, strides_of
 
@@ -38,7 +37,7 @@ def locate(array: Any) -> tuple[Array, object]:
         strides = interface.get("strides") or dense
         if interface["data"][1] or any(n > 1 and a != b for n, a, b in zip(shape, strides, dense)):
             raise ValueError("a device needs an array that is contiguous and writable")
-        is_followed = type(array).__module__.partition(".")[0] in FOLLOWED
+        is_followed = type(array).__module__.partition(".")[0] in _frameworks.FOLLOWED
         stream = None if is_followed else interface.get("stream") or 0
         size = math.prod(shape) * item
         return Array(interface["data"][0], size, shape, item, interface["typestr"], stream), array
@@ -73,6 +72,8 @@ class Buffer(Resource):
     ) -> None:
         super().__init__(handle, context)
         size, in_gpu, source, gpu, self._gpu_pointer, _ = _native.buffer_info(handle)
+        if self._gpu_pointer:
+            _frameworks.find()
         self._array = array
         self._gpu_number = gpu if self._gpu_pointer else -1
         self.size: int = size

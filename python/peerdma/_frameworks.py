@@ -3,7 +3,8 @@
 
 CUDA cannot say which streams have work on some memory. So the extension asks each framework for its
 current stream whenever a frame changes hands, and the calls that switch streams are wrapped to tell
-it too. Neither framework is imported here.
+it too. So are those that capture a graph, during which no memory may be freed. Neither framework is
+imported here.
 """
 
 from __future__ import annotations
@@ -34,6 +35,40 @@ def _tell_after(owner: object, name: str) -> None:
     setattr(owner, name, switch_and_tell)
 
 
+def _hold_frees_between(owner: object, begin_name: str, end_name: str) -> None:
+    begin, end = getattr(owner, begin_name, None), getattr(owner, end_name, None)
+    if begin is None or end is None:
+        return
+    capturing: set[int] = set()
+
+    def allow(self: object) -> None:
+        if id(self) in capturing:
+            capturing.discard(id(self))
+            _native.hold_frees(False)
+
+    @functools.wraps(begin)
+    def hold_and_begin(self: object, *arguments: object, **keywords: object) -> object:
+        if id(self) in capturing:
+            return begin(self, *arguments, **keywords)
+        _native.hold_frees(True)
+        capturing.add(id(self))
+        try:
+            return begin(self, *arguments, **keywords)
+        except BaseException:
+            allow(self)
+            raise
+
+    @functools.wraps(end)
+    def end_and_allow(self: object, *arguments: object, **keywords: object) -> object:
+        try:
+            return end(self, *arguments, **keywords)
+        finally:
+            allow(self)
+
+    setattr(owner, begin_name, hold_and_begin)
+    setattr(owner, end_name, end_and_allow)
+
+
 def _follow_torch(torch: Any) -> None:
     # A build without CUDA lacks this.
     getter = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -44,6 +79,7 @@ def _follow_torch(torch: Any) -> None:
         _tell_after(torch._C, name)
     for name in ("__enter__", "__exit__"):
         _tell_after(torch.cuda.Stream, name)
+    _hold_frees_between(torch.cuda.CUDAGraph, "capture_begin", "capture_end")
 
 
 def _follow_cupy(cupy: Any) -> None:
@@ -51,13 +87,14 @@ def _follow_cupy(cupy: Any) -> None:
     for name in ("__enter__", "__exit__", "use"):
         _tell_after(cupy.cuda.Stream, name)
         _tell_after(cupy.cuda.ExternalStream, name)
+    _hold_frees_between(cupy.cuda.Stream, "begin_capture", "end_capture")
 
 
 _unseen = {"torch": _follow_torch, "cupy": _follow_cupy}
 FOLLOWED = tuple(_unseen)
 
 
-def _find() -> bool:
+def find() -> bool:
     """Returns False if another thread is still importing one."""
     with _lock:
         for name in [name for name in _unseen if sys.modules.get(name)]:
@@ -80,4 +117,4 @@ def stream_handle(stream: Any) -> int:
     return handle
 
 
-_native.set_frameworks(_find, _getters)
+_native.set_frameworks(find, _getters)

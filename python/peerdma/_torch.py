@@ -100,8 +100,12 @@ class _Call:
             # torch.compile would refuse to compile under a mode that wanted to see inside.
             "ignore_compile_internals": classmethod(lambda _: True),
         }
-        with type("Watch", (base,), members)():
-            result = function(tensor)
+        try:
+            with type("Watch", (base,), members)():
+                result = function(tensor)
+        finally:
+            # The class lives until a collection, and must not keep the loop's memory that long.
+            del self._note
         if self.is_random:
             raise ValueError(_RANDOM)
         return result

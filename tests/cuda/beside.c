@@ -190,6 +190,18 @@ CASE(a_free_that_was_left_behind_does_not_run_into_a_silent_source)
 	EVENTUALLY(!is_allocated(memory));
 }
 
+CASE(frees_can_be_held_for_a_graph_capture)
+{
+	struct pipeline p = running((struct peerdma_stream_config){ 0 });
+	void *memory = next(&p)->gpu_pointer;
+
+	peerdma_cuda_hold_frees();
+	OK(peerdma_close(p.ctx));
+	CHECK(is_allocated(memory));
+	peerdma_cuda_allow_frees();
+	EVENTUALLY(!is_allocated(memory));
+}
+
 CASE(a_slot_that_is_put_back_is_not_sent)
 {
 	struct pipeline p =

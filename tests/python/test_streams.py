@@ -185,7 +185,7 @@ def test_a_graph_is_captured_while_frames_come_go_and_close():
     ones + 1
     with capture(slots=2) as stream:
         for _ in range(3):
-            other = capture()
+            other, idle = capture(), capture(memory="host")
             tensors = [
                 torch.from_dlpack(each.acquire(PATIENCE)) for each in (stream, stream, other)
             ]
@@ -194,6 +194,7 @@ def test_a_graph_is_captured_while_frames_come_go_and_close():
                 twos = ones + 1
                 tensors.clear()
                 other.close()
+                idle.close()
                 time.sleep(0.05)
             graph.replay()
             assert twos.tolist() == [2] * 8
