@@ -79,7 +79,7 @@ class Loop(Resource):
             slots = [
                 stream._ring.view(n, stream._slots.gpu_pointer(n)) for n in range(stream.slots)
             ]
-            graphs = _torch.capture(work, slots, warm_up)
+            graphs = _torch.from_function(work, slots, warm_up)
         else:
             raise TypeError(
                 "input= and output= are for a graph; a function takes and gives tensors"

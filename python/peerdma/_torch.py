@@ -218,7 +218,7 @@ def _import_torch() -> Any:
     )
 
 
-def capture(function: Function, slots: Sequence[Frame], warm_up: bool) -> Work:
+def from_function(function: Function, slots: Sequence[Frame], warm_up: bool) -> Work:
     torch = _import_torch()
     tensors = [slot.tensor() for slot in slots]
     memory = _Memory(function, tensors)

@@ -27,6 +27,7 @@ on_stand_in = [
 ]
 boots += [
   ['cuda', 'quick', [], on_stand_in],
+  ['cuda-sanitizer', 'slow', ['--kernel', 'debug'], ['test-cuda-flush', 'test-cuda-beside']],
   ['cuda-jetson', 'slow', ['--gpu', 'jetson'], ['test-cuda-card', 'SOURCE=xdma0 test-cuda-ordered']],
 ]
 
