@@ -11,7 +11,6 @@ import sys
 import threading
 import time
 import weakref
-from contextlib import suppress
 from itertools import islice, permutations
 
 import numpy as np
@@ -169,25 +168,6 @@ def test_ctrl_c_ends_a_wait():
     with capture(rate=NEVER) as stream, raises(KeyboardInterrupt):
         threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
         stream.acquire()
-
-
-def test_interrupts_at_any_moment_leak_no_stream():
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    before, hook = len(os.listdir("/proc/self/fd")), sys.unraisablehook
-    signal.signal(signal.SIGALRM, interrupt)
-    sys.unraisablehook = lambda _: None
-    with capture(slots=1024) as stream:
-        for number in range(500):
-            with suppress(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, (number + 1) * 1e-6)
-                while signal.getitimer(signal.ITIMER_REAL)[0]:
-                    stream.acquire()
-                signal.setitimer(signal.ITIMER_REAL, 0)
-    sys.unraisablehook = hook
-    gc.collect()
-    assert len(os.listdir("/proc/self/fd")) <= before
 
 
 def test_select_sees_a_frame():

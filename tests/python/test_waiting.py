@@ -21,20 +21,25 @@ def capture(**options):
     return peerdma.capture("soft", 64, memory="host", **options)
 
 
-def test_no_interrupt_is_lost_and_none_costs_a_slot():
+def test_no_interrupt_is_lost_and_none_costs_a_slot_or_a_stream():
     def interrupt(*_):
         raise KeyboardInterrupt
 
+    # In Python 3.13.0, an interrupt at the end of a loop escapes a `with` in the same function.
+    def consume(stream):
+        for count, frame in enumerate(stream):
+            np.from_dlpack(frame)
+            assert count < 1_000_000, "the interrupt was lost"
+
     signal.signal(signal.SIGALRM, interrupt)
+    before = len(os.listdir("/proc/self/fd"))
     with capture(slots=64) as stream:
         for number in range(2000):
             with suppress(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, (number % 300 + 1) * 1e-6)
-                for count, frame in enumerate(stream):
-                    np.from_dlpack(frame)
-                    assert count < 1_000_000, "the interrupt was lost"
-        frame = None
+                consume(stream)
         assert len([stream.acquire(PATIENCE) for _ in range(64)]) == 64
+    assert len(os.listdir("/proc/self/fd")) <= before
 
 
 def test_a_close_from_another_thread_ends_a_busy_loop_quietly():
