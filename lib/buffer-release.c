@@ -48,12 +48,9 @@ int pd_buffer_drop_pin(struct pd_buffer *buf, struct pd_pin *pin)
 
 static int drop_stuck_pins(struct pd_buffer *buf)
 {
-	struct list *node, *next;
-
-	for (node = buf->stuck_pins.next; node != &buf->stuck_pins; node = next) {
+	list_for_each_safe(node, &buf->stuck_pins) {
 		struct pd_pin *pin = container_of(node, typeof(*pin), node);
 
-		next = node->next;
 		if (!destroy_pin(pin)) {
 			list_remove(node);
 			free(pin);

@@ -9,6 +9,10 @@
 #define container_of(ptr, type, member) ((type *)((char *)(ptr)-offsetof(type, member)))
 #define list_for_each(node, head) \
 	for (struct list *node = (head)->next; node != (head); node = node->next)
+/* The body may move or free the node. */
+#define list_for_each_safe(node, head)                                                  \
+	for (struct list *node = (head)->next, *following = node->next; node != (head); \
+	     node = following, following = node->next)
 
 struct list {
 	struct list *prev, *next;
@@ -39,6 +43,12 @@ static inline void list_remove(struct list *node)
 	node->prev->next = node->next;
 	node->next->prev = node->prev;
 	list_init(node);
+}
+
+static inline void list_move_tail(struct list *head, struct list *node)
+{
+	list_remove(node);
+	list_append(head, node);
 }
 
 #endif

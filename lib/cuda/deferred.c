@@ -42,14 +42,12 @@ static void reap_and_unlock(struct pd_stream *stream, bool in_order)
 	size_t reaped = 0;
 
 	pd_lanes_poll(&all->lanes);
-	for (struct list *node = all->waiting.next, *next; node != &all->waiting; node = next) {
+	list_for_each_safe(node, &all->waiting) {
 		struct deferral *deferral = container_of(node, typeof(*deferral), node);
 
-		next = node->next;
 		if (pd_tickets_finished(&deferral->tickets) && queue(stream, deferral)) {
 			pd_tickets_clear(&deferral->tickets);
-			list_remove(node);
-			list_append(&all->spare, node);
+			list_move_tail(&all->spare, node);
 			reaped++;
 		} else if (in_order || (pd_stream_is_playback(stream) && deferral->has_slot)) {
 			break;
@@ -104,8 +102,7 @@ static void *watch(void *arg)
 	while (wait_for_slots(all)) {
 		uint64_t nap = all->in_haste ? PD_LONGEST_NAP_NS : (pd_now() - all->newest_ns) / 4;
 
-		pd_cond_nap(&all->changed, &all->lock,
-			    MIN(MAX(nap, PD_SHORTEST_NAP_NS), PD_LONGEST_NAP_NS));
+		pd_cond_nap(&all->changed, &all->lock, pd_clamp_nap(nap));
 		all->in_haste &= pd_now() - all->newest_ns < HASTE_NS;
 		reap_and_unlock(stream, false);
 		pthread_mutex_lock(&all->lock);
@@ -126,12 +123,9 @@ void pd_deferred_revoke(struct pd_stream *stream)
 
 void pd_deferred_free(struct pd_stream *stream)
 {
-	struct list *head = &stream->deferred.spare;
-
-	for (struct list *node = head->next, *next; node != head; node = next) {
+	list_for_each_safe(node, &stream->deferred.spare) {
 		struct deferral *deferral = container_of(node, typeof(*deferral), node);
 
-		next = node->next;
 		free(deferral->tickets.each);
 		free(deferral);
 	}
@@ -184,8 +178,7 @@ static int defer(struct pd_stream *stream, uint32_t slot, uint64_t length,
 	deferral->has_slot = true;
 	deferral->slot = slot;
 	deferral->length = length;
-	list_remove(&deferral->node);
-	list_append(&all->waiting, &deferral->node);
+	list_move_tail(&all->waiting, &deferral->node);
 	all->count++;
 	return 0;
 }
@@ -255,7 +248,7 @@ static int wait_for_tickets(struct list *lanes, const struct pd_tickets *tickets
 				       "cannot wait for a CUDA stream while it is captured "
 				       "in a graph; do this before or after the capture");
 
-	for (uint64_t nap = PD_SHORTEST_NAP_NS; !err; nap = MIN(2 * nap, PD_LONGEST_NAP_NS)) {
+	for (uint64_t nap = PD_SHORTEST_NAP_NS; !err; nap = pd_clamp_nap(2 * nap)) {
 		pd_lanes_poll(lanes);
 		if (pd_tickets_finished(tickets))
 			break;

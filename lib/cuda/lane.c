@@ -44,8 +44,7 @@ static unsigned mark(struct pd_lane *lane)
 		return result;
 
 	mark->ticket = lane->marked = lane->asked;
-	list_remove(&mark->node);
-	list_append(&lane->marks, &mark->node);
+	list_move_tail(&lane->marks, &mark->node);
 	return 0;
 }
 
@@ -64,8 +63,7 @@ static void poll_lane(struct pd_lane *lane)
 		if (!pd_event_has_passed(&oldest->event))
 			break;
 		lane->finished = MAX(lane->finished, oldest->ticket);
-		list_remove(&oldest->node);
-		list_append(&lane->spare_marks, &oldest->node);
+		list_move_tail(&lane->spare_marks, &oldest->node);
 	}
 	result = lane->marked == lane->asked ? 0 : mark(lane);
 	if (result && result != PD_CU_ERROR_OUT_OF_MEMORY && list_empty(&lane->marks))
@@ -104,12 +102,8 @@ static struct pd_lane *find_lane(struct list *lanes, const struct pd_witness *co
 		list_init(&lane->spare_marks);
 		list_append(lanes, &lane->node);
 	}
-	while (!list_empty(&lane->marks)) {
-		struct list *unwanted = lane->marks.next;
-
-		list_remove(unwanted);
-		list_append(&lane->spare_marks, unwanted);
-	}
+	while (!list_empty(&lane->marks))
+		list_move_tail(&lane->spare_marks, lane->marks.next);
 	lane->cuda_stream = cuda_stream;
 	lane->context = context;
 	return lane;
@@ -216,10 +210,9 @@ void pd_tickets_clear(struct pd_tickets *tickets)
 
 static void free_marks(struct list *marks)
 {
-	for (struct list *node = marks->next, *next; node != marks; node = next) {
+	list_for_each_safe(node, marks) {
 		struct mark *mark = container_of(node, typeof(*mark), node);
 
-		next = node->next;
 		pd_event_destroy(&mark->event);
 		free(mark);
 	}
@@ -227,10 +220,9 @@ static void free_marks(struct list *marks)
 
 void pd_lanes_free(struct list *lanes)
 {
-	for (struct list *node = lanes->next, *next; node != lanes; node = next) {
+	list_for_each_safe(node, lanes) {
 		struct pd_lane *lane = container_of(node, typeof(*lane), node);
 
-		next = node->next;
 		free_marks(&lane->marks);
 		free_marks(&lane->spare_marks);
 		free(lane);

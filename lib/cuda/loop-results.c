@@ -136,8 +136,7 @@ int peerdma_cuda_loop_read(struct peerdma_cuda_loop *handle, int timeout_ms, voi
 		}
 		if (timeout_ms > 0)
 			wait.left = pd_timespec(limit - waited);
-		err = pd_ring_nap(&wait, NULL,
-				  MIN(MAX(waited / 8, PD_SHORTEST_NAP_NS), PD_LONGEST_NAP_NS));
+		err = pd_ring_nap(&wait, NULL, pd_clamp_nap(waited / 8));
 		if (err)
 			return err;
 	}

@@ -93,7 +93,7 @@ static int acquire_ahead(struct pd_stream *stream, pd_cu_stream cuda_stream, int
 {
 	struct pd_wait wait = pd_wait_begin(timeout_ms);
 
-	for (uint64_t nap = PD_SHORTEST_NAP_NS;; nap = MIN(2 * nap, PD_LONGEST_NAP_NS)) {
+	for (uint64_t nap = PD_SHORTEST_NAP_NS;; nap = pd_clamp_nap(2 * nap)) {
 		int err = pd_side_enter(stream);
 
 		if (err)

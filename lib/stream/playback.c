@@ -48,7 +48,7 @@ static int wait_until_sent(struct pd_stream *stream, int timeout_ms)
 {
 	struct pd_wait wait = pd_wait_begin(timeout_ms);
 
-	for (uint64_t nap = PD_SHORTEST_NAP_NS;; nap = MIN(2 * nap, PD_LONGEST_NAP_NS)) {
+	for (uint64_t nap = PD_SHORTEST_NAP_NS;; nap = pd_clamp_nap(2 * nap)) {
 		int err = pd_ring_error(stream);
 		/* A slot is queued before it leaves this count, so the count is read first. */
 		bool deferred = stream->deferred.count;

@@ -236,7 +236,7 @@ static int sleep_on(struct pd_stream *stream, const struct pd_side *side, struct
 		return pd_wait_poll(wait, side->fd, side->events);
 	if (!stream->cuda.control)
 		return pd_ring_nap(wait, side, IDLE_NAP_NS);
-	*nap = MIN(*nap ? 2 * *nap : PD_SHORTEST_NAP_NS, PD_LONGEST_NAP_NS);
+	*nap = pd_clamp_nap(2 * *nap);
 	return pd_ring_nap(wait, side, *nap);
 }
 

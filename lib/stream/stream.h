@@ -20,6 +20,11 @@
 #define PD_SHORTEST_NAP_NS 20000U
 #define PD_LONGEST_NAP_NS 1000000U
 
+static inline uint64_t pd_clamp_nap(uint64_t ns)
+{
+	return MIN(MAX(ns, PD_SHORTEST_NAP_NS), PD_LONGEST_NAP_NS);
+}
+
 /* What differs between the kinds of device. Start, stop, cancel and revoke have the stream's lock.
  */
 struct pd_stream_ops {

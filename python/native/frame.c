@@ -17,6 +17,16 @@ struct frame *frame_new(struct format *format)
 	return frame;
 }
 
+/* A frame with host memory of its own, which the caller fills. */
+struct frame *frame_new_copy(struct format *format)
+{
+	struct frame *frame = frame_new(format);
+
+	if (frame && !(frame->lease = lease_new_copy(format)))
+		Py_CLEAR(frame);
+	return frame;
+}
+
 static void frame_dealloc(PyObject *self)
 {
 	struct frame *frame = (struct frame *)self;
@@ -110,14 +120,13 @@ static PyObject *frame_tobytes(struct frame *frame, PyObject *Py_UNUSED(unused))
 
 PyObject *frame_copy(struct frame *frame, PyObject *Py_UNUSED(unused))
 {
-	struct frame *copy = frame_new(frame->format);
+	struct frame *copy = frame_new_copy(frame->format);
 	struct lease *lease;
 
 	if (!copy)
 		return NULL;
 	copy->facts = frame->facts;
-	copy->lease = lease_new_copy(frame->format);
-	lease = copy->lease ? frame_lease(frame) : NULL;
+	lease = frame_lease(frame);
 	if (lease)
 		copy->lease->length = lease->length;
 	if (!lease || lease_read(lease, copy->lease->host_pointer, (size_t)lease->format->size))

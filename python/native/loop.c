@@ -48,15 +48,6 @@ static PyObject *loop_create(PyObject *Py_UNUSED(module), PyObject *args)
 	return handle;
 }
 
-static struct frame *new_result(struct format *format)
-{
-	struct frame *frame = frame_new(format);
-
-	if (frame && !(frame->lease = lease_new_copy(format)))
-		Py_CLEAR(frame);
-	return frame;
-}
-
 /* Takes the loop, the format of its results or None, and milliseconds. Gives a frame or None. */
 static PyObject *loop_read(PyObject *Py_UNUSED(module), PyObject *args)
 {
@@ -69,7 +60,7 @@ static PyObject *loop_read(PyObject *Py_UNUSED(module), PyObject *args)
 	if (!PyArg_ParseTuple(args, "O&Oi", to_any_handle, &loop, &format, &timeout_ms))
 		return NULL;
 	if (PyObject_TypeCheck(format, &format_type) &&
-	    !(frame = new_result((struct format *)format)))
+	    !(frame = frame_new_copy((struct format *)format)))
 		return NULL;
 
 	err = WITHOUT_GIL(peerdma_cuda_loop_read(

@@ -171,6 +171,7 @@ void ring_leave(struct ring *ring);
 
 /* frame.c */
 struct frame *frame_new(struct format *format);
+struct frame *frame_new_copy(struct format *format);
 struct lease *frame_lease(struct frame *frame);
 void frame_keep_lease(struct frame *frame);
 PyObject *frame_copy(struct frame *frame, PyObject *unused);

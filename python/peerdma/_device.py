@@ -32,7 +32,7 @@ class DeviceInfo(NamedTuple):
 
 def devices() -> list[DeviceInfo]:
     """Every device, the soft one last."""
-    return [DeviceInfo(*fields) for fields, _, _ in _native.device_list()]
+    return [DeviceInfo(*fields) for fields, _ in _native.device_list()]
 
 
 def _stream_flags(
@@ -59,7 +59,7 @@ class Device(Resource):
     def __init__(self, handle: _native.Handle, context: Resource) -> None:
         super().__init__(handle, context)
         self._context = context
-        fields, self._bars, _ = _native.device_info(handle)
+        fields, self._bars = _native.device_info(handle)
         self.info = DeviceInfo(*fields)
 
     def start(self) -> None:

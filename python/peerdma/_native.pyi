@@ -28,8 +28,8 @@ STREAM_PLAYBACK: int
 
 # frame_size, slots, flags, channel, stride, offset, rate, limit
 _Config = tuple[int, int, int, int, int, int, float, int]
-# DeviceInfo's fields, the mask of BARs, and the number of interrupts
-_Device = tuple[tuple[str, str, str, int, int], int, int]
+# DeviceInfo's fields, and the mask of BARs
+_Device = tuple[tuple[str, str, str, int, int], int]
 
 @final
 class Handle:

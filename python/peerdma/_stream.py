@@ -201,16 +201,10 @@ class Stream(Resource):
 
     def _wait(self, timeout: float | None) -> Wait:
         if self._outbox:
-            return Wait(
-                timeout,
-                "no slot came back",
-                "check that the sink takes data",
-                self._obstacle,
-                self._gpu_delay,
-            )
-        return Wait(
-            timeout, "no frame came", "check that the source sends", self._obstacle, self._gpu_delay
-        )
+            missing, advice = "no slot came back", "check that the sink takes data"
+        else:
+            missing, advice = "no frame came", "check that the source sends"
+        return Wait(timeout, missing, advice, self._obstacle, self._gpu_delay)
 
     def _gpu_delay(self) -> str | None:
         deferred = 0 if self._ring.closed else self.stats.deferred
