@@ -597,6 +597,32 @@ int peerdma_device_configure(struct peerdma_device *dev,
 int peerdma_device_map_bar(struct peerdma_device *dev, unsigned bar, void **out, size_t *size);
 
 /**
+ * peerdma_device_read32() - read one register of any card
+ * @dev: the device
+ * @bar: its number in configuration space
+ * @offset: in the BAR; a multiple of 4
+ * @out: receives the value
+ *
+ * With PEERDMA_CAN_FILTER_REGISTERS this is a system call, and the only way to the registers. On
+ * any other card it is an access to what peerdma_device_map_bar() gives, and can be SIGBUS as that.
+ *
+ * Return: 0, -EINVAL, -EACCES for a register that stays with the kernel, -EIO or -ENODEV.
+ */
+int peerdma_device_read32(struct peerdma_device *dev, unsigned bar, uint64_t offset, uint32_t *out);
+
+/**
+ * peerdma_device_write32() - write one register of any card
+ * @dev: the device
+ * @bar: its number in configuration space
+ * @offset: in the BAR; a multiple of 4
+ * @value: to write
+ *
+ * Return: as peerdma_device_read32().
+ */
+int peerdma_device_write32(struct peerdma_device *dev, unsigned bar, uint64_t offset,
+			   uint32_t value);
+
+/**
  * peerdma_device_start() - let a device master the bus, after a reset if it was fenced
  * @dev: the device
  *
@@ -940,7 +966,7 @@ int peerdma_stream_buffer_size(const struct peerdma_device *dev,
  * For capture every slot starts queued. For playback every slot starts ready to be acquired.
  *
  * Return: as peerdma_mapping_create(), or -ECHRNG for an unknown channel, -EBUSY for one in use,
- * -E2BIG or -EDQUOT.
+ * -EOPNOTSUPP for a kind of stream that the card cannot do, -E2BIG or -EDQUOT.
  */
 int peerdma_stream_create(struct peerdma_device *dev, struct peerdma_buffer *buf,
 			  const struct peerdma_stream_config *config, struct peerdma_stream **out);
@@ -968,7 +994,8 @@ int peerdma_stream_create_list(struct peerdma_device *dev, struct peerdma_buffer
  *
  * It goes on where the stream stopped. A device that has failed is reset first.
  *
- * Return: 0, -ESTALE, -ENODEV, -EIO, or -EBUSY if the engine is broken and has not yet stopped.
+ * Return: 0, -ESTALE, -ENODEV, -EIO, -EBUSY if the engine is broken and has not yet stopped, or
+ * -EXDEV if the card cannot use this memory while another channel runs.
  */
 int peerdma_stream_start(struct peerdma_stream *stream);
 

@@ -113,6 +113,7 @@ enum peerdma_irq_type {
 /* What a stream's counters may say besides. */
 #define PEERDMA_STATS_POLLED (1U << 0)	/* no interrupts arrive, so the device is polled */
 #define PEERDMA_STATS_FLUSHED (1U << 1) /* a read of the GPU's BAR follows each frame */
+#define PEERDMA_STATS_CUT (1U << 2) /* the last stop may have lost bytes that are not counted */
 
 /* Transfer flags. */
 #define PEERDMA_TRANSFER_TO_DEVICE (1U << 0)
@@ -123,6 +124,8 @@ enum peerdma_irq_type {
 #define PEERDMA_CAN_USER_DRIVE (1U << 2) /* its one opener is its driver */
 #define PEERDMA_CAN_SKIP_SYNC (1U << 3)	 /* it is cache-coherent */
 #define PEERDMA_CAN_TRANSLATE (1U << 4)	 /* an IOMMU translates its addresses */
+/* Its registers cannot be mapped, but its driver reads and writes those of the card's logic. */
+#define PEERDMA_CAN_FILTER_REGISTERS (1U << 5)
 
 /* Detail that goes with an errno, so that the library can name the remedy. */
 enum peerdma_why {
@@ -714,5 +717,30 @@ struct peerdma_ioc_transfer_result {
 /* Takes struct peerdma_ioc_id. Stops a queue's transfers; EBUSY says that the engine did not obey.
  */
 #define PEERDMA_IOC_TRANSFER_CANCEL PEERDMA_IOC(25)
+
+#define PEERDMA_REGISTER_WRITE (1U << 0)
+
+/**
+ * struct peerdma_ioc_register_access - PEERDMA_IOC_REGISTER_ACCESS: read or write one register
+ * @size: of this struct
+ * @id: a device with PEERDMA_CAN_FILTER_REGISTERS
+ * @flags: PEERDMA_REGISTER_WRITE, or 0 to read
+ * @bar: its number in configuration space
+ * @offset: in the BAR; a multiple of 4
+ * @value: to write; or receives what was read
+ * @reserved: zero
+ *
+ * Fails with EACCES for a register that the driver keeps to itself.
+ */
+struct peerdma_ioc_register_access {
+	__u32 size;
+	__u32 id;
+	__u32 flags;
+	__u32 bar;
+	__aligned_u64 offset;
+	__u32 value;
+	__u32 reserved;
+};
+#define PEERDMA_IOC_REGISTER_ACCESS PEERDMA_IOC(26)
 
 #endif

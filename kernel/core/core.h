@@ -50,6 +50,12 @@ extern struct workqueue_struct *pd_sync_wq;
 void pd_might_call_provider(void);
 int pd_grow(void *array, unsigned int *max, unsigned int count, size_t size);
 
+static inline void pd_span_add(struct peerdma_span *span, u64 address, u64 length)
+{
+	span->start = span->end ? min(span->start, address) : address;
+	span->end = max(span->end, address + length);
+}
+
 static inline bool pd_range_ok(u64 offset, u64 length, u64 size)
 {
 	return length && offset < size && length <= size - offset;

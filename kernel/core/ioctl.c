@@ -91,6 +91,7 @@ union pd_command {
 	struct peerdma_ioc_id id;
 	struct peerdma_ioc_irq irq;
 	struct peerdma_ioc_mapping mapping;
+	struct peerdma_ioc_register_access register_access;
 	struct peerdma_ioc_segments segments;
 	struct peerdma_ioc_state state;
 	struct peerdma_ioc_status status;
@@ -146,6 +147,7 @@ static const struct command commands[] = {
 	PD_IOCTL(TRANSFER_SUBMIT, pd_ioctl_transfer_submit, transfer_submit, device_address, false),
 	PD_IOCTL(TRANSFER_RESULT, pd_ioctl_transfer_result, transfer_result, out_done, true),
 	PD_IOCTL(TRANSFER_CANCEL, pd_ioctl_transfer_cancel, id, id, false),
+	PD_IOCTL(REGISTER_ACCESS, pd_ioctl_register_access, register_access, reserved, true),
 };
 
 static int call_finish(struct pd_call *call, int err)

@@ -22,6 +22,7 @@ int pd_ioctl_sync(struct pd_call *call);
 int pd_ioctl_device(struct pd_call *call);
 int pd_ioctl_configure(struct pd_call *call);
 int pd_ioctl_start(struct pd_call *call);
+int pd_ioctl_register_access(struct pd_call *call);
 int pd_ioctl_irq_bind(struct pd_call *call);
 int pd_ioctl_irq_unmask(struct pd_call *call);
 int pd_ioctl_stream(struct pd_call *call);

@@ -222,6 +222,7 @@ struct peerdma_device *peerdma_register_device(struct device *dma_dev,
 	dev->desc.stop_timeout_ms = desc->stop_timeout_ms ?: PEERDMA_DEFAULT_STOP_TIMEOUT_MS;
 	dev->ops = desc->ops;
 	dev->priv = priv;
+	dev->filters_registers = desc->ops->access_register;
 	dev->coherent = dev_is_dma_coherent(dma_dev);
 	if (domain && domain->type & __IOMMU_DOMAIN_DMA_API)
 		dev->domain = domain;

@@ -39,6 +39,7 @@ struct peerdma_device {
 	struct list_head offer_node;	/* among those that front ends know of; see client.c */
 	struct iommu_domain *domain;	/* NULL unless it translates */
 	bool coherent;
+	bool filters_registers;		/* it has the hook; @ops goes with the driver */
 	bool polled;			/* its driver gets no interrupts */
 	struct work_struct fail_work;
 

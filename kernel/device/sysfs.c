@@ -10,6 +10,7 @@ static unsigned int capabilities(struct peerdma_device *dev)
 
 	return (dev->ops->queue_open ? queues : 0) |
 	       (dev->desc.user_driven ? PEERDMA_CAN_USER_DRIVE : 0) |
+	       (dev->filters_registers ? PEERDMA_CAN_FILTER_REGISTERS : 0) |
 	       (dev->coherent ? PEERDMA_CAN_SKIP_SYNC : 0) |
 	       (dev->domain ? PEERDMA_CAN_TRANSLATE : 0);
 }

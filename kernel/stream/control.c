@@ -115,6 +115,7 @@ static __always_inline void show_counters(struct peerdma_queue *queue)
 	WRITE_ONCE(control->pending, counters->pending);
 	WRITE_ONCE(control->active_ns, counters->active_ns);
 	WRITE_ONCE(control->flags, pd_queue_stream(queue)->stats_flags |
+		   (counters->cut ? PEERDMA_STATS_CUT : 0) |
 		   (READ_ONCE(queue->dev->polled) ? PEERDMA_STATS_POLLED : 0));
 }
 

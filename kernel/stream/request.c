@@ -266,6 +266,7 @@ void pd_queue_begin_run(struct peerdma_queue *queue)
 	queue->state = PD_QUEUE_RUNNING;
 	queue->error = 0;
 	queue->counters.pending = 0;
+	queue->counters.cut = false;
 	counters_changed(queue);
 	state_changed(queue);
 	spin_unlock_irq(&queue->lock);
@@ -563,6 +564,20 @@ void peerdma_queue_lose(struct peerdma_queue *queue, u32 frames, u64 bytes)
 	spin_unlock_irqrestore(&queue->lock, flags);
 }
 EXPORT_SYMBOL_GPL(peerdma_queue_lose);
+
+void peerdma_queue_cut(struct peerdma_queue *queue)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(&queue->lock, flags);
+	/* A run that has reached its limit has all that was asked for. */
+	if (is_open(queue) && queue->quota) {
+		queue->counters.cut = true;
+		counters_changed(queue);
+	}
+	spin_unlock_irqrestore(&queue->lock, flags);
+}
+EXPORT_SYMBOL_GPL(peerdma_queue_cut);
 
 void peerdma_queue_rewind(struct peerdma_queue *queue)
 {

@@ -148,6 +148,7 @@ static int find_mappings(struct pd_stream *stream, struct pd_call *call)
 
 	while (stream->nr_maps < cmd->count) {
 		struct peerdma_mapping *map = find_mapping(call, stream->nr_maps);
+		const struct peerdma_extent *extent;
 
 		if (IS_ERR(map))
 			return PTR_ERR(map);
@@ -155,6 +156,8 @@ static int find_mappings(struct pd_stream *stream, struct pd_call *call)
 		if (map->handle != stream->queue.handle || !IS_ALIGNED(cmd->stride, map->alignment))
 			return -EINVAL;
 		needs_sync |= pd_mapping_needs_sync(map);
+		for (extent = map->extents; extent < map->extents + map->nr_extents; extent++)
+			pd_span_add(&stream->queue.params.memory, extent->address, extent->length);
 	}
 	stream->queue.cleans &= needs_sync;
 	return 0;

@@ -239,6 +239,7 @@ int peerdma_queue_stop(struct peerdma_queue *queue);
  * @starved: how often the engine had no request
  * @pending: bytes that a stopped playback engine has yet to send
  * @active_ns: CLOCK_MONOTONIC when data was last seen to move; or 0
+ * @cut: the last stop may have lost bytes that are not counted
  */
 struct peerdma_queue_stats {
 	u64 frames;
@@ -249,6 +250,7 @@ struct peerdma_queue_stats {
 	u64 starved;
 	u64 pending;
 	u64 active_ns;
+	bool cut;
 };
 
 /**

@@ -57,6 +57,16 @@ struct peerdma_pin;
 struct peerdma_queue;
 
 /**
+ * struct peerdma_span - bus addresses from one to another
+ * @start: the lowest
+ * @end: the one after the highest; 0 if none is known
+ */
+struct peerdma_span {
+	u64 start;
+	u64 end;
+};
+
+/**
  * struct peerdma_queue_params - what a queue of requests is for
  * @frame_size: in bytes: the length of each request for capture, and the most for playback
  * @channel: as the user asked; the driver checks it
@@ -64,6 +74,7 @@ struct peerdma_queue;
  * @stop_timeout_ms: how long the core waits for an engine that makes no progress
  * @takes_heads: peerdma_queue_complete_head() works with this queue's memory
  * @one_shot: the queue only ever has one request, so the engine may stop by itself after that
+ * @memory: holds all the slots of a program's stream; not known for other queues
  */
 struct peerdma_queue_params {
 	u64 frame_size;
@@ -72,6 +83,7 @@ struct peerdma_queue_params {
 	u32 stop_timeout_ms;
 	bool takes_heads;
 	bool one_shot;
+	struct peerdma_span memory;
 };
 
 /**
@@ -145,16 +157,21 @@ enum peerdma_stop_answer {
  * @irq_enable: Start calling peerdma_signal_irq() for an interrupt.
  * @irq_disable: Cease to, and wait for the handler.
  * @irq_unmask: Let a level-triggered interrupt fire again.
- * @queue_open: Accept a queue, and call peerdma_queue_set_limits(). A device that streams claims the
- *	channel here. On a memory-mapped card a channel can have many queues, and the core runs one
- *	at a time. Same context as @stop.
+ * @queue_open: Accept a queue, and call peerdma_queue_set_limits(); or return -EOPNOTSUPP if the
+ *	engine cannot report what that kind of queue needs. A device that streams claims the channel
+ *	here. On a memory-mapped card a channel can have many queues, and the core runs one at a
+ *	time. Same context as @stop.
  * @queue_start: Start the engine on the queue's requests. Same context as @stop. After -EIO the
- *	device is reset, and for a stream the hook is tried once more.
+ *	device is reset, and for a stream the hook is tried once more. -EXDEV says that the
+ *	queue's memory cannot be used while another channel's is.
  * @queue_kick: Requests have come since peerdma_queue_take() last failed. Atomic context.
  * @queue_stop: As @stop, for the engine that runs the queue: return 0 once it reaches the memory of
  *	none of the queue's jobs. Complete the finished jobs here. If it has not answered 0, it is
  *	asked again, even after @queue_close.
  * @queue_close: Make no more calls with the queue, and free its channel. Same context as @stop.
+ * @access_register: Read or write 32 bits for a program, in a BAR that it cannot be allowed to map.
+ *	@offset is aligned, and otherwise unchecked. Return 0, -EINVAL or -EACCES. Same context as
+ *	@stop.
  */
 struct peerdma_device_ops {
 	int (*stop)(void *priv, struct peerdma_mapping *map);
@@ -174,6 +191,8 @@ struct peerdma_device_ops {
 	void (*queue_kick)(void *priv, struct peerdma_queue *queue);
 	int (*queue_stop)(void *priv, struct peerdma_queue *queue);
 	void (*queue_close)(void *priv, struct peerdma_queue *queue);
+
+	int (*access_register)(void *priv, unsigned int bar, u64 offset, u32 *value, bool write);
 };
 
 /**
@@ -594,6 +613,12 @@ void peerdma_queue_starved(struct peerdma_queue *queue);
  * @bytes: their size
  */
 void peerdma_queue_lose(struct peerdma_queue *queue, u32 frames, u64 bytes);
+
+/**
+ * peerdma_queue_cut() - tell that the end of this run may have lost bytes that nobody can count
+ * @queue: the queue
+ */
+void peerdma_queue_cut(struct peerdma_queue *queue);
 
 /**
  * peerdma_queue_rewind() - put back the jobs that an idle engine took and did not complete

@@ -71,7 +71,7 @@ int xdma_find_bars(struct xdma_card *card, struct peerdma_device_desc *desc)
 
 	if (!left)
 		return dev_err_probe(dev, err,
-				     "no BAR looks like the DMA registers, so none was read; if this is an XDMA card, name its BAR in the parameter dma_bar\n");
+				     "no BAR looks like the DMA registers, so none was read; if this is an XDMA card, name its BAR in the parameter dma_bar, and otherwise see peerdma bind\n");
 
 	/* Of two BARs of 64 KiB, the second is the likelier: a bypass BAR is rare, and rarely so small. */
 	while (left && err == -ENODEV) {

@@ -164,7 +164,7 @@ static void end_frame(struct xdma_channel *ch, u32 flags)
 	c->dropping = false;
 	ch->moved = 0;
 	ch->frames--;
-	ch->ended++;
+	ch->poller.frames++;
 }
 
 /* For the oldest frame, if it ends now. */

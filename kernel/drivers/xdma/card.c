@@ -22,10 +22,7 @@ struct xdma_channel *xdma_channel_of(struct xdma_card *card, struct peerdma_queu
 /* False for a card that reads all ones, or whose configuration space has been blanked. */
 bool xdma_card_answers(struct xdma_card *card)
 {
-	u16 command;
-
-	return !pci_read_config_word(card->pdev, PCI_COMMAND, &command) && command != U16_MAX &&
-	       command & PCI_COMMAND_MASTER &&
+	return peerdma_pci_is_master(card->pdev) &&
 	       XDMA_ID_MATCHES(readl(xdma_reg(card, XDMA_IRQ, 0)), XDMA_IRQ);
 }
 
@@ -153,7 +150,7 @@ static int xdma_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 		return -ENOMEM;
 	card->pdev = pdev;
 	spin_lock_init(&card->lock);
-	xdma_watch_init(card);
+	peerdma_watch_init(&card->watch, &xdma_watch_ops, card, &card->dev);
 	pci_set_drvdata(pdev, card);
 
 	err = pcim_enable_device(pdev) ?: xdma_find_bars(card, &desc);
@@ -185,7 +182,7 @@ static void xdma_remove(struct pci_dev *pdev)
 {
 	struct xdma_card *card = pci_get_drvdata(pdev);
 
-	xdma_watch_end(card);
+	peerdma_watch_end(&card->watch);
 	peerdma_unregister_device(card->dev);
 
 	/* An engine may still hold a descriptor of our own, which the next driver must not find. */

@@ -2,7 +2,6 @@
 /* One channel's engine and its ring of descriptors, for streams and transfers alike. */
 #include <linux/dma-mapping.h>
 
-#include "../../compat.h"
 #include "xdma.h"
 
 /* One credit is kept for the descriptor that ends the list. */
@@ -12,40 +11,20 @@
 /* A transfer stops after its current descriptor, which a slow link must finish soon. */
 #define TRANSFER_DESC_MAX SZ_256K
 
-/* Polling delays a frame by up to POLL_NS, so it is for rates at which it spares 7 interrupts in 8. */
-#define POLL_NS (100 * NSEC_PER_USEC)
-#define POLL_MIN_FRAMES 8
-
 #define STUCK_MS 400
 
-static enum hrtimer_restart poll_engine(struct hrtimer *timer)
+static void poll_engine(struct peerdma_poller *poller)
 {
-	xdma_engine_interrupt(container_of(timer, struct xdma_channel, poll_timer));
-	return HRTIMER_NORESTART;
+	xdma_engine_interrupt(container_of(poller, struct xdma_channel, poller));
 }
 
-static void cancel_poll(void *timer)
-{
-	hrtimer_cancel(timer);
-}
-
-/* After each service of a stream: choose between the interrupt and the timer for the next. */
+/* After each service of a stream. An event that comes while it is masked interrupts afterwards. */
 void xdma_engine_moderate(struct xdma_channel *ch, bool must_poll)
 {
-	ktime_t now = ktime_get();
-	/* A ring that cannot last until the next poll would stall the card. */
-	bool fast = ch->state == XDMA_RUNNING && ch->frames >= 2 * POLL_MIN_FRAMES &&
-		    ch->ended * POLL_NS > POLL_MIN_FRAMES * ktime_sub(now, ch->serviced);
-
-	ch->serviced = now;
-	ch->ended = 0;
-	if (fast || must_poll)
-		hrtimer_start(&ch->poll_timer, POLL_NS, HRTIMER_MODE_REL);
-	/* An event that came while it was masked interrupts as soon as it no longer is. */
-	if (fast != ch->moderated)
+	if (peerdma_poller_update(&ch->poller, ch->state == XDMA_RUNNING ? ch->frames : 0,
+				  must_poll ? PEERDMA_POLL_NS : 0))
 		writel(XDMA_EVENT_COMPLETED,
-		       ch->regs + XDMA_EVENT_MASK + (fast ? XDMA_CLEAR : XDMA_SET));
-	ch->moderated = fast;
+		       ch->regs + XDMA_EVENT_MASK + (ch->poller.fast ? XDMA_CLEAR : XDMA_SET));
 }
 
 int xdma_engine_init(struct xdma_channel *ch)
@@ -63,8 +42,7 @@ int xdma_engine_init(struct xdma_channel *ch)
 				    (i + 1) % XDMA_RING * sizeof(struct xdma_descriptor));
 
 	ch->event_jiffies = jiffies;
-	hrtimer_setup(&ch->poll_timer, poll_engine, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
-	return devm_add_action_or_reset(&ch->card->pdev->dev, cancel_poll, &ch->poll_timer);
+	return peerdma_poller_init(&ch->poller, &ch->card->pdev->dev, poll_engine);
 }
 
 /* Returns 0, -EBUSY, or -EIO for a card that does not answer. The read also flushes our writes. */
@@ -125,7 +103,7 @@ int xdma_engine_start(struct xdma_channel *ch)
 	ch->watched_beats = 0;
 	ch->job.length = 0;
 	ch->frames = 0;
-	ch->moderated = false;
+	ch->poller.fast = false;
 	ch->late_since = 0;
 	ch->unfetched_since = 0;
 	WRITE_ONCE(ch->event_jiffies, jiffies);
@@ -139,7 +117,7 @@ int xdma_engine_start(struct xdma_channel *ch)
 	writel(events, ch->regs + XDMA_EVENT_MASK);
 	writel(events | XDMA_RUN, ch->regs + XDMA_CONTROL);
 	ch->state = XDMA_RUNNING;
-	xdma_watch_start(ch->card);
+	peerdma_watch_start(&ch->card->watch);
 	return 0;
 }
 

@@ -78,7 +78,7 @@ static irqreturn_t channel_interrupt(int irq, void *data)
 {
 	struct xdma_vector *vector = data;
 
-	xdma_watch_heard(vector->card, vector->sources);
+	peerdma_watch_heard(&vector->card->watch, vector->sources);
 	xdma_engine_interrupt(vector->card->channels[__ffs(vector->sources)]);
 	return IRQ_HANDLED;
 }
@@ -114,7 +114,7 @@ static irqreturn_t shared_interrupt(int irq, void *data)
 		return IRQ_RETVAL(mask_if_dead(card));
 	if (!passes)
 		serve_pulse(card, vector->sources);
-	xdma_watch_heard(card, vector->sources);
+	peerdma_watch_heard(&card->watch, vector->sources);
 	return IRQ_HANDLED;
 }
 
@@ -126,7 +126,7 @@ static void set_user_irq(struct xdma_card *card, unsigned int index, bool on)
 	writel(BIT(index), irq_reg(card, XDMA_USER_MASK + (on ? XDMA_SET : XDMA_CLEAR)));
 	spin_unlock_irq(&card->lock);
 	if (on)
-		xdma_watch_start(card);
+		peerdma_watch_start(&card->watch);
 }
 
 void xdma_irq_unmask(void *priv, unsigned int index)

@@ -73,7 +73,7 @@ static void reap_playback(struct xdma_channel *ch, int done)
 			peerdma_queue_complete(ch->queue, ch->moved, 0);
 			ch->moved = 0;
 			ch->frames--;
-			ch->ended++;
+			ch->poller.frames++;
 		}
 	}
 }

@@ -1,15 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
-/*
- * The watch over a card that is in use. Silence can mean a quiet source, a dead card, interrupts
- * that do not arrive, or a short packet that raised none. A timer tells these apart.
- */
-#include "../../compat.h"
+/* What the core's watch needs to know of an XDMA card. Its lines are the card's sources. */
 #include "xdma.h"
-
-#define WATCH_NS (250 * NSEC_PER_MSEC)
-/* An interrupt that takes longer than this is not coming. */
-#define SECOND_LOOK_NS (100 * NSEC_PER_MSEC)
-#define POLL_NS (250 * NSEC_PER_USEC)
 
 /* Returns false if the engine is stuck. */
 static bool check_channel(struct xdma_channel *ch)
@@ -25,9 +16,9 @@ static bool check_channel(struct xdma_channel *ch)
 	return !stuck;
 }
 
-/* Returns false if the card is dead. */
-static bool check_card(struct xdma_card *card)
+static bool is_alive(void *priv)
 {
+	struct xdma_card *card = priv;
 	unsigned int i;
 
 	if (!xdma_card_answers(card)) {
@@ -45,10 +36,11 @@ static bool check_card(struct xdma_card *card)
 	return true;
 }
 
-/* The sources that may have something to say. */
-static u32 active_sources(struct xdma_card *card, bool urgent)
+static u32 active_sources(void *priv, bool urgent)
 {
-	u32 sources = READ_ONCE(card->user_unmasked) << XDMA_USER_SHIFT;
+	struct xdma_card *card = priv;
+	u32 users = urgent ? READ_ONCE(card->user_unmasked) : READ_ONCE(card->user_enabled);
+	u32 sources = users << XDMA_USER_SHIFT;
 	unsigned int i;
 
 	for (i = 0; i < card->nr_channels; i++) {
@@ -61,104 +53,23 @@ static u32 active_sources(struct xdma_card *card, bool urgent)
 	return sources;
 }
 
-/* Serve what has no interrupt to come. A request that is up gets until the next look to raise one. */
-static void look(struct xdma_card *card)
+static u32 pending_sources(void *priv, u32 sources)
 {
-	u32 active = active_sources(card, false), pending = xdma_irq_pending(card, active), serve;
-	unsigned long flags;
+	struct xdma_card *card = priv;
+	u32 unmasked = READ_ONCE(card->user_unmasked) << XDMA_USER_SHIFT | XDMA_CHANNEL_SOURCES;
 
-	spin_lock_irqsave(&card->lock, flags);
-	if (pending & card->suspected) {
-		if (!card->polled)
-			dev_warn_ratelimited(&card->pdev->dev,
-					     "the card's interrupts do not arrive, so it is polled\n");
-		card->polled |= pending & card->suspected;
-		peerdma_device_set_polled(card->dev, true);
-	}
-	/* Once some interrupts are known to be missing, others are not waited for. */
-	if (card->polled)
-		card->polled |= pending;
-	card->suspected = pending & ~card->polled;
-	serve = ((active & XDMA_CHANNEL_SOURCES) | pending) & ~card->suspected;
-	spin_unlock_irqrestore(&card->lock, flags);
-
-	xdma_irq_serve(card, serve);
+	return xdma_irq_pending(card, sources & unmasked);
 }
 
-static void arm(struct xdma_card *card)
+/* A short packet raises no interrupt, so a channel is served even if it is not pending. */
+static void serve_sources(void *priv, u32 sources, u32 pending)
 {
-	u64 delay = card->suspected ? SECOND_LOOK_NS : WATCH_NS;
-
-	lockdep_assert_held(&card->lock);
-	if (card->polled && active_sources(card, true) && !peerdma_device_is_fenced(card->dev))
-		delay = POLL_NS;
-	card->watching = true;
-	hrtimer_start(&card->watch_timer, delay, HRTIMER_MODE_REL);
+	xdma_irq_serve(priv, (sources & XDMA_CHANNEL_SOURCES) | pending);
 }
 
-/* Restarts itself by hrtimer_start() alone, which is safe against a start from another CPU. */
-static enum hrtimer_restart watch(struct hrtimer *timer)
-{
-	struct xdma_card *card = container_of(timer, struct xdma_card, watch_timer);
-	bool fenced = peerdma_device_is_fenced(card->dev);
-	ktime_t now = ktime_get();
-	unsigned long flags;
-
-	/* A fenced card may be in reset, when a read of it can be a PCIe error. */
-	if (!fenced) {
-		look(card);
-		if (ktime_sub(now, card->checked) >= WATCH_NS) {
-			card->checked = now;
-			if (!check_card(card))
-				peerdma_device_failed(card->dev);
-		}
-	}
-
-	spin_lock_irqsave(&card->lock, flags);
-	card->watching = false;
-	if (!card->removed && (card->user_enabled || active_sources(card, fenced)))
-		arm(card);
-	spin_unlock_irqrestore(&card->lock, flags);
-	return HRTIMER_NORESTART;
-}
-
-/* An engine has been started, or a user interrupt unmasked. */
-void xdma_watch_start(struct xdma_card *card)
-{
-	unsigned long flags;
-
-	spin_lock_irqsave(&card->lock, flags);
-	if (!card->removed && (!card->watching || card->polled))
-		arm(card);
-	spin_unlock_irqrestore(&card->lock, flags);
-}
-
-/* An interrupt has come on the vector of @sources. */
-void xdma_watch_heard(struct xdma_card *card, u32 sources)
-{
-	unsigned long flags;
-
-	if (likely(!((READ_ONCE(card->suspected) | READ_ONCE(card->polled)) & sources)))
-		return;
-
-	spin_lock_irqsave(&card->lock, flags);
-	card->suspected &= ~sources;
-	card->polled &= ~sources;
-	if (!card->removed)
-		peerdma_device_set_polled(card->dev, card->polled);
-	spin_unlock_irqrestore(&card->lock, flags);
-}
-
-void xdma_watch_init(struct xdma_card *card)
-{
-	hrtimer_setup(&card->watch_timer, watch, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
-}
-
-/* Before the device is unregistered. */
-void xdma_watch_end(struct xdma_card *card)
-{
-	spin_lock_irq(&card->lock);
-	card->removed = true;
-	spin_unlock_irq(&card->lock);
-	hrtimer_cancel(&card->watch_timer);
-}
+const struct peerdma_watch_ops xdma_watch_ops = {
+	.active = active_sources,
+	.pending = pending_sources,
+	.serve = serve_sources,
+	.is_alive = is_alive,
+};

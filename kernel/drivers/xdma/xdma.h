@@ -2,9 +2,8 @@
 #ifndef PEERDMA_XDMA_H
 #define PEERDMA_XDMA_H
 
-#include <linux/hrtimer.h>
 #include <linux/pci.h>
-#include <linux/peerdma.h>
+#include <linux/peerdma-engine.h>
 #include <linux/sizes.h>
 
 #include "regs.h"
@@ -120,11 +119,7 @@ struct xdma_channel {
 	u64 moved;			/* of the oldest of them, or of the transfer */
 	struct xdma_capture capture;
 
-	/* A timer serves the channel at a high frame rate, and when no interrupt is to come. */
-	struct hrtimer poll_timer;
-	bool moderated;
-	ktime_t serviced;
-	unsigned int ended;		/* frames since then */
+	struct peerdma_poller poller;
 
 	ktime_t late_since;		/* a writeback has been missing; or 0 */
 	ktime_t unfetched_since;	/* the engine has ignored all its credits; or 0 */
@@ -168,12 +163,7 @@ struct xdma_card {
 	u32 user_enabled;
 	u32 user_unmasked;
 
-	struct hrtimer watch_timer;
-	bool watching;
-	bool removed;
-	ktime_t checked;		/* when the watch last found the card alive */
-	u32 suspected;			/* sources whose request had not interrupted at the last look */
-	u32 polled;			/* and those that had still not at the next */
+	struct peerdma_watch watch;
 };
 
 static inline void __iomem *xdma_reg(struct xdma_card *card, enum xdma_block block, unsigned int reg)
@@ -198,10 +188,7 @@ void xdma_irq_disable(void *priv, unsigned int index);
 void xdma_irq_unmask(void *priv, unsigned int index);
 
 /* watch.c */
-void xdma_watch_init(struct xdma_card *card);
-void xdma_watch_start(struct xdma_card *card);
-void xdma_watch_heard(struct xdma_card *card, u32 sources);
-void xdma_watch_end(struct xdma_card *card);
+extern const struct peerdma_watch_ops xdma_watch_ops;
 
 /* engine.c; all but the first and the last under the channel's lock */
 int xdma_engine_init(struct xdma_channel *ch);

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A timer in place of a channel's interrupt. */
+#include <linux/device.h>
+#include <linux/module.h>
+
+#include "core/core.h"
+#include <linux/peerdma-engine.h>
+
+/* Polling delays a frame by up to its period, so it is for rates at which it spares 7 interrupts in 8. */
+#define MIN_FRAMES 8
+
+static enum hrtimer_restart tick(struct hrtimer *timer)
+{
+	struct peerdma_poller *poller = container_of(timer, struct peerdma_poller, timer);
+
+	poller->serve(poller);
+	return HRTIMER_NORESTART;
+}
+
+static void cancel(void *timer)
+{
+	hrtimer_cancel(timer);
+}
+
+int peerdma_poller_init(struct peerdma_poller *poller, struct device *dev,
+			void (*serve)(struct peerdma_poller *poller))
+{
+	*poller = (struct peerdma_poller) { .serve = serve };
+	hrtimer_setup(&poller->timer, tick, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
+	return devm_add_action_or_reset(dev, cancel, &poller->timer);
+}
+EXPORT_SYMBOL_GPL(peerdma_poller_init);
+
+bool peerdma_poller_update(struct peerdma_poller *poller, unsigned int ahead, u64 within_ns)
+{
+	ktime_t now = ktime_get();
+	bool was_fast = poller->fast;
+
+	/* A ring that cannot last until the next poll would stall the card. */
+	poller->fast = ahead >= 2 * MIN_FRAMES &&
+		       poller->frames * PEERDMA_POLL_NS > MIN_FRAMES * ktime_sub(now, poller->served);
+	poller->served = now;
+	poller->frames = 0;
+	if (poller->fast || within_ns)
+		hrtimer_start(&poller->timer, poller->fast ? PEERDMA_POLL_NS : within_ns,
+			      HRTIMER_MODE_REL);
+	return poller->fast != was_fast;
+}
+EXPORT_SYMBOL_GPL(peerdma_poller_update);
