@@ -90,11 +90,11 @@ static void show_results_json(struct json *json, const struct bench_report *repo
 		json_text(json, "name", result->name);
 		json_count(json, "bytes", result->bytes);
 		json_count(json, "samples", result->samples);
-		json_real(json, "median", result->median);
-		json_real(json, "p99", result->p99);
+		json_number(json, "median", result->median);
+		json_number(json, "p99", result->p99);
 		if (baseline) {
 			json_text(json, "baseline", baseline->name);
-			json_real(json, "ratio", result->median / baseline->median);
+			json_number(json, "ratio", result->median / baseline->median);
 		}
 		json_close(json, '}');
 	}

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* peerdma bind and unbind: moving a PCI function between its own driver and peerdma-pci. */
+/* peerdma bind and unbind: moving a PCI function between its own driver and one of ours. */
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -10,10 +10,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "bind/csr.h"
 #include "cli.h"
 #include "pci.h"
+#include "sysfs.h"
 
-#define DRIVER "peerdma-pci"
+#define USER_DRIVER "peerdma-pci"
+#define LITEPCIE_DRIVER "peerdma-litepcie"
+#define LITEPCIE_FOLDER PCI_BUS "/drivers/" LITEPCIE_DRIVER
+
+#define ADDRESS_OPTIONS(address, force)                                                        \
+	{ "PCI_ADDRESS", NULL, "such as 0000:03:00.0, from lspci -D", OPTION_TEXT, &address }, \
+	{                                                                                      \
+		"--force", NULL, "even if the device is in use", OPTION_FLAG, &force           \
+	}
 
 static int write_text(const char *folder, const char *file, const char *text)
 {
@@ -29,31 +39,29 @@ static int write_text(const char *folder, const char *file, const char *text)
 	return err;
 }
 
-static void parse(const struct command *command, char **argv, struct pci_function *fn, bool *force)
+static struct pci_function find(const struct command *command, const char *address)
 {
-	const char *address = NULL;
-	const struct argument options[] = {
-		{ "PCI_ADDRESS", NULL, "such as 0000:03:00.0, from lspci -D", OPTION_TEXT,
-		  &address },
-		{ "--force", NULL, "even if the device is in use", OPTION_FLAG, force },
-		{ 0 },
-	};
+	struct pci_function fn;
 
-	parse_options(command, options, argv);
-	if (!pci_find(address, fn))
+	if (!pci_find(address, &fn))
 		usage_error(command, "there is no PCI device '%s'; lspci -D shows their addresses",
 			    address);
+	return fn;
 }
 
-static bool load_driver(void)
+static int load_driver(const char *driver)
 {
-	char *argv[] = { "modprobe", DRIVER, NULL };
+	char *argv[] = { "modprobe", (char *)driver, NULL };
+	char folder[PATH_MAX];
 	pid_t pid;
 
-	if (access(PCI_BUS "/drivers/" DRIVER, F_OK) &&
-	    !posix_spawnp(&pid, argv[0], NULL, NULL, argv, environ))
+	snprintf(folder, sizeof(folder), PCI_BUS "/drivers/%s", driver);
+	if (access(folder, F_OK) && !posix_spawnp(&pid, argv[0], NULL, NULL, argv, environ))
 		waitpid(pid, NULL, 0);
-	return !access(PCI_BUS "/drivers/" DRIVER, F_OK);
+	if (access(folder, F_OK))
+		return complain("the module %s cannot be loaded; install peerdma's modules",
+				driver);
+	return 0;
 }
 
 /* @override is the driver that is to have it, or an empty line for whichever wants it. */
@@ -84,49 +92,111 @@ static int check_may_move(const struct pci_function *fn, bool force)
 static int show_node(const struct peerdma_device_info *info, void *address)
 {
 	if (!strcmp(info->address, address))
-		printf("%s is %s under " DRIVER "; its node is %s\n", info->address, info->name,
-		       info->node);
+		printf("%s is %s under %s; its node is %s\n", info->address, info->name,
+		       info->driver, info->node);
 	return 0;
+}
+
+/* peerdma-litepcie lists each address with why it has refused the map. */
+static bool tell_misfit(const char *address, const char *csr)
+{
+	FILE *file = sysfs_open(LITEPCIE_FOLDER, "maps");
+	size_t length = strlen(address);
+	bool told = false;
+	char line[512];
+
+	while (file && fgets(line, sizeof(line), file)) {
+		line[strcspn(line, "\n")] = '\0';
+		if (!strncmp(line, address, length) && strlen(line) > length + 1)
+			told = complain(
+				"%s does not fit %s: %s. Give the map of the build that the card "
+				"runs",
+				csr, address, line + length + 1);
+	}
+	if (file)
+		fclose(file);
+	return told;
+}
+
+/* If @driver refuses the function, it goes back to the one that had it. */
+static int hand_over(struct pci_function *fn, const char *driver, const char *csr)
+{
+	char before[sizeof(fn->driver)];
+	int err;
+
+	sysfs_line(fn->folder, "driver_override", before, sizeof(before));
+	err = move(fn, driver);
+	if (!err && !strcmp(fn->driver, driver))
+		return 0;
+
+	if (!csr || !tell_misfit(fn->address, csr))
+		complain("%s did not take %s: %s", driver, fn->address,
+			 err ? strerror(err) : "see dmesg");
+	move(fn, *before && strcmp(before, "(null)") != 0 ? before : "\n");
+	return EXIT_FAILURE;
+}
+
+static int bind_litepcie(struct pci_function *fn, const char *csr, bool force)
+{
+	char *map = litepcie_describe(csr, fn->address);
+	int err = map ? check_may_move(fn, force) ?: load_driver(LITEPCIE_DRIVER) : EXIT_FAILURE;
+
+	if (!err && write_text(LITEPCIE_FOLDER, "maps", map))
+		err = complain(LITEPCIE_DRIVER " did not take the map: %s; upgrade the modules",
+			       strerror(errno));
+	free(map);
+	return err ?: hand_over(fn, LITEPCIE_DRIVER, csr);
 }
 
 int run_bind(const struct command *command, char **argv)
 {
-	struct pci_function fn;
+	const char *address = NULL, *driver = "pci", *csr = NULL;
 	bool force = false;
-	int err;
+	const struct argument options[] = {
+		ADDRESS_OPTIONS(address, force),
+		{ "--driver", "pci|litepcie", "pci, the default, is for a driver in user space",
+		  OPTION_CHOICE, &driver },
+		{ "--csr", "FILE", "for litepcie: the csr.csv or csr.json of the card's build",
+		  OPTION_TEXT, &csr },
+		{ 0 },
+	};
+	struct pci_function fn;
+	int err = 0;
 
-	parse(command, argv, &fn, &force);
-	if (strcmp(fn.driver, DRIVER) != 0) {
-		if (fn.is_bridge)
-			return complain("%s is a bridge; give the address of a device behind it",
-					fn.address);
-		if (check_may_move(&fn, force))
-			return EXIT_FAILURE;
-		if (!load_driver())
-			return complain("the module " DRIVER
-					" cannot be loaded; install peerdma's modules");
+	parse_options(command, options, argv);
+	if (!strcmp(driver, "litepcie") != !!csr)
+		usage_error(command, "--driver litepcie and --csr FILE go together; FILE is the "
+				     "csr.csv or csr.json that LiteX wrote for the card's build");
+	fn = find(command, address);
+	if (fn.is_bridge)
+		return complain("%s is a bridge; give the address of a device behind it",
+				fn.address);
 
-		err = move(&fn, DRIVER);
-		if (strcmp(fn.driver, DRIVER) != 0) {
-			move(&fn, "\n");
-			return complain(DRIVER " did not take %s: %s", fn.address,
-					err ? strerror(err) : "see dmesg");
-		}
-	}
-	peerdma_device_list(show_node, fn.address);
-	return EXIT_SUCCESS;
+	if (csr)
+		err = bind_litepcie(&fn, csr, force);
+	else if (strcmp(fn.driver, USER_DRIVER) != 0)
+		err = check_may_move(&fn, force)       ?:
+			      load_driver(USER_DRIVER) ?:
+							 hand_over(&fn, USER_DRIVER, NULL);
+	if (!err)
+		peerdma_device_list(show_node, fn.address);
+	return err;
 }
 
 int run_unbind(const struct command *command, char **argv)
 {
-	struct pci_function fn;
+	const char *address = NULL;
 	bool force = false;
+	const struct argument options[] = { ADDRESS_OPTIONS(address, force), { 0 } };
+	struct pci_function fn;
 	int err;
 
-	parse(command, argv, &fn, &force);
-	if (strcmp(fn.driver, DRIVER) != 0)
-		return complain("%s is not bound to " DRIVER ", but to %s", fn.address,
-				*fn.driver ? fn.driver : "no driver");
+	parse_options(command, options, argv);
+	fn = find(command, address);
+	if (strcmp(fn.driver, USER_DRIVER) != 0 && strcmp(fn.driver, LITEPCIE_DRIVER) != 0)
+		return complain("%s is not bound to " USER_DRIVER " or " LITEPCIE_DRIVER
+				", but to %s",
+				fn.address, *fn.driver ? fn.driver : "no driver");
 	if (check_may_move(&fn, force))
 		return EXIT_FAILURE;
 

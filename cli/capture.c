@@ -205,6 +205,7 @@ static void report(const struct capture *c, FILE *file)
 		json_count(&json, "long", c->longs);
 		json_count(&json, "dropped_bytes", c->s.stats.lost_bytes + c->discarded_bytes);
 		json_count(&json, "unfinished_bytes", unfinished);
+		json_bool(&json, "cut", c->s.stats.flags & PEERDMA_STATS_CUT);
 		json_close(&json, '}');
 		return;
 	}
@@ -269,6 +270,12 @@ static void judge_losses(struct capture *c)
 			     "%s could not hand over its last %" PRIu64
 			     " bytes; stop its other captures first, or end the data with tlast",
 			     s->device, s->stats.unfinished);
+
+	if (s->stats.flags & PEERDMA_STATS_CUT)
+		complain(
+			"the stop may have cut off data at the end, which %s cannot count; end a run "
+			"with --frames to get all of it",
+			s->device);
 
 	/* The soft device either waits, or counts what it drops. */
 	if (s->stats.starved && *s->device_info.address)

@@ -69,7 +69,7 @@ void json_open(struct json *json, const char *key, char bracket);
 void json_close(struct json *json, char bracket);
 void json_text(struct json *json, const char *key, const char *value);
 void json_count(struct json *json, const char *key, uint64_t value);
-void json_real(struct json *json, const char *key, double value);
+void json_number(struct json *json, const char *key, double value);
 void json_bool(struct json *json, const char *key, bool value);
 
 /* picture.c */

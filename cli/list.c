@@ -75,6 +75,6 @@ int run_list(const struct command *command, char **argv)
 	if (peerdma_device_list(show_row, &cards))
 		return complain_of_library();
 	if (!cards)
-		puts("\nNo card is bound. Load peerdma-xdma for an XDMA card, or see peerdma bind.");
+		puts("\nNo card is bound. Load peerdma-xdma for an XDMA card; for others see peerdma bind.");
 	return EXIT_SUCCESS;
 }

@@ -15,7 +15,7 @@ static const struct command commands[] = {
 	{ "capture", "stream frames from a device into GPU or host memory", run_capture },
 	{ "play", "stream frames from GPU or host memory to a device", run_play },
 	{ "bench", "measure this machine", run_bench },
-	{ "bind", "hand a PCI device to peerdma-pci", run_bind },
+	{ "bind", "hand a PCI device to peerdma-pci or peerdma-litepcie", run_bind },
 	{ "unbind", "give it back to its own driver", run_unbind },
 };
 

@@ -128,7 +128,7 @@ void json_count(struct json *json, const char *key, uint64_t value)
 	fprintf(json->file, "%" PRIu64, value);
 }
 
-void json_real(struct json *json, const char *key, double value)
+void json_number(struct json *json, const char *key, double value)
 {
 	begin_value(json, key);
 	if (isfinite(value))

@@ -75,9 +75,8 @@ static int open_device(struct session *s, const struct command *command, bool pl
 					"driven from user space; see the examples");
 
 	channels = playback ? info->playback_channels : info->capture_channels;
-	if (!channels)
-		usage_error(command, "%s has no %s channel", info->name, direction);
-	if (s->channel >= channels)
+	/* If there is none at all, the library can say why. */
+	if (channels && s->channel >= channels)
 		usage_error(command, "--channel %" PRIu64 " is not among the %u %s channels of %s",
 			    s->channel, channels, direction, info->name);
 	return 0;
@@ -305,7 +304,7 @@ void session_report_json(const struct session *s, struct json *json)
 	json_count(json, "frame_size", s->frame_size.bytes);
 	json_count(json, "frames", s->frames);
 	json_count(json, "bytes", s->bytes);
-	json_real(json, "seconds", (s->ended - s->started) / 1e9);
+	json_number(json, "seconds", (s->ended - s->started) / 1e9);
 	json_bool(json, "interrupted", interrupted);
 	json_bool(json, "whole", !s->failed);
 	json_bool(json, "polled", s->stats.flags & PEERDMA_STATS_POLLED);

@@ -5,6 +5,16 @@
 #include "cuda/gpu.h"
 #include "mapping.h"
 
+/* A kernel driver knows the width of its card's addresses, so a program cannot raise it. */
+static const char *wider(const struct pd_device *dev)
+{
+	bool is_cards = !(dev->info.capabilities & PEERDMA_CAN_USER_DRIVE) &&
+			dev->info.dma_bits == dev->opened.dma_bits;
+
+	return is_cards ? "build the card's design with 64-bit addresses" :
+			  "raise dma_bits if the device has more";
+}
+
 static int fail_create(int err, const struct pd_mapping *map, const struct peerdma_ioc_mapping *cmd)
 {
 	const struct peerdma_device_info *dev = &map->dev->info;
@@ -13,8 +23,8 @@ static int fail_create(int err, const struct pd_mapping *map, const struct peerd
 	case PEERDMA_WHY_MASK:
 		return pd_fail(err,
 			       "address %#llx is beyond the %u address bits of %s; turn the IOMMU "
-			       "on, or raise dma_bits if the device has more",
-			       cmd->out_address, dev->dma_bits, dev->name);
+			       "on, or %s",
+			       cmd->out_address, dev->dma_bits, dev->name, wider(map->dev));
 	case PEERDMA_WHY_BOUNCE:
 		return pd_fail(err,
 			       "the kernel would copy this memory through swiotlb for %s; turn "
@@ -23,8 +33,8 @@ static int fail_create(int err, const struct pd_mapping *map, const struct peerd
 	case PEERDMA_WHY_ADDRESS_SPACE:
 		return pd_fail(err,
 			       "the %u-bit address space of %s has no room for %.1f MiB more; "
-			       "release a mapping, or raise dma_bits if the device has more",
-			       dev->dma_bits, dev->name, MIB(map->length));
+			       "release a mapping, or %s",
+			       dev->dma_bits, dev->name, MIB(map->length), wider(map->dev));
 	case PEERDMA_WHY_UNTRANSLATED:
 		return pd_fail(err,
 			       "the exporter returned untranslated addresses, which the IOMMU "
@@ -41,8 +51,10 @@ static int fail_create(int err, const struct pd_mapping *map, const struct peerd
 			       "on a cache line of %llu bytes",
 			       dev->name, cmd->out_address);
 	case PEERDMA_WHY_ALIGNMENT:
-		return pd_fail(err, "%s needs addresses that are aligned to %llu bytes", dev->name,
-			       cmd->out_address);
+		return pd_fail(
+			err,
+			"%s needs memory to start on a multiple of %llu bytes; align it, or let peerdma allocate it",
+			dev->name, cmd->out_address);
 	default:
 		break;
 	}

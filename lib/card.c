@@ -156,6 +156,12 @@ static int map_bar(struct pd_device *dev, unsigned bar)
 		pthread_mutex_unlock(&dev->ctx->lock);
 	}
 
+	if (err == -EACCES && dev->info.capabilities & PEERDMA_CAN_FILTER_REGISTERS)
+		return pd_fail(
+			err,
+			"the registers of %s share their pages with its DMA engine, so they "
+			"cannot be mapped; use peerdma_device_read32() and peerdma_device_write32()",
+			dev->info.name);
 	if (err == -EINVAL)
 		return pd_fail(err, "%s has no memory BAR %u; its mask of BARs is %#x",
 			       dev->info.name, bar, dev->info.bars);

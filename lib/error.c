@@ -51,6 +51,10 @@ static const char *meaning(int err)
 		       "it if need be, after which its logic may need its settings again";
 	case EBUSY:
 		return "an engine of the device is in use, or has not stopped";
+	case EXDEV:
+		return "the card corrupts its packets if channels that run together use memory both below "
+		       "and above 4 GiB; run one at a time, give all of them GPU memory, or turn the "
+		       "IOMMU on and map less than 4 GiB";
 	case EDQUOT:
 		return "RLIMIT_MEMLOCK is used up; raise it with ulimit -l";
 	case EMFILE:

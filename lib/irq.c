@@ -26,6 +26,12 @@ static int bind_irq(struct pd_device *dev, unsigned index)
 
 	if (err == -EBUSY)
 		return pd_fail(err, "another opener of %s has interrupt %u", dev->info.name, index);
+	if (err == -EACCES)
+		return pd_fail(
+			err,
+			"interrupt %u of %s is its DMA engine's, or has no vector of its own; "
+			"look the number up in the card's CSR map",
+			index, dev->info.name);
 	if (err == -EINVAL)
 		return pd_fail(err,
 			       "interrupt %u of %s is not enabled; raise irq_count in its settings",

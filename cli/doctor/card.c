@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* A card's driver and node, and whether memory can be mapped for it. */
+#include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "../sysfs.h"
@@ -8,12 +10,19 @@
 
 #define VENDOR_XILINX 0x10ee
 #define VENDOR_ALTERA 0x1172
+#define VENDOR_LATTICE 0x1204
+#define VENDOR_GOWIN 0x22c2
+#define XDMA_BAR_SIZE (64 << 10)
+#define LITEPCIE_BAR_SIZE (1 << 20)
+#define BIND_LITEPCIE \
+	"sudo peerdma bind %s --driver litepcie --csr csr.csv, with the map of its build"
 #define XDMA_DRIVER PCI_BUS "/drivers/peerdma-xdma"
 
 /* The doctor examines FPGAs without being asked, as one is likely to be the user's card. */
 bool is_fpga(const struct pci_function *fn)
 {
-	return !fn->is_bridge && (fn->vendor == VENDOR_XILINX || fn->vendor == VENDOR_ALTERA);
+	return !fn->is_bridge && (fn->vendor == VENDOR_XILINX || fn->vendor == VENDOR_ALTERA ||
+				  fn->vendor == VENDOR_LATTICE || fn->vendor == VENDOR_GOWIN);
 }
 
 const char *card_name(const struct card *card)
@@ -29,9 +38,26 @@ bool card_is_in_use(const struct card *card)
 	return sysfs_number(folder, "openers") > 0;
 }
 
+/* LitePCIe has XDMA's PCI IDs, but a first BAR of 1 MiB and none of 64 KiB. */
+static bool looks_like_litepcie(const struct pci_function *fn)
+{
+	off_t sizes[PD_BARS];
+
+	for (int bar = 0; bar < PD_BARS; bar++) {
+		char path[PATH_MAX];
+		struct stat st;
+
+		snprintf(path, sizeof(path), "%s/resource%d", fn->folder, bar);
+		sizes[bar] = stat(path, &st) ? 0 : st.st_size;
+		if (sizes[bar] == XDMA_BAR_SIZE)
+			return false;
+	}
+	return sizes[0] == LITEPCIE_BAR_SIZE;
+}
+
 static void judge_unbound(struct report *r, enum verdict verdict, const struct pci_function *fn)
 {
-	char xdma[256] = "";
+	char advice[384] = "";
 
 	if (!pd_pci_largest_bar(fn->address).size) {
 		check_end(
@@ -41,19 +67,29 @@ static void judge_unbound(struct report *r, enum verdict verdict, const struct p
 		return;
 	}
 
+	if (!strcmp(fn->driver, "litepcie")) {
+		check_end(r, verdict,
+			  "LitePCIe's own driver has %s, and does not use peerdma; " BIND_LITEPCIE,
+			  fn->address, fn->address);
+		return;
+	}
+	if (!*fn->driver && looks_like_litepcie(fn))
+		append(advice, sizeof(advice),
+		       "its BAR is like LitePCIe's, for which: " BIND_LITEPCIE ". ", fn->address);
+
 	if (fn->vendor == VENDOR_XILINX && *fn->driver)
-		append(xdma, sizeof(xdma),
+		append(advice, sizeof(advice),
 		       "for an XDMA card, unload and blacklist that, then reload peerdma-xdma. ");
 	else if (fn->vendor == VENDOR_XILINX && access(XDMA_DRIVER, F_OK))
-		append(xdma, sizeof(xdma), "for an XDMA card: sudo modprobe peerdma-xdma. ");
+		append(advice, sizeof(advice), "for an XDMA card: sudo modprobe peerdma-xdma. ");
 	else if (fn->vendor == VENDOR_XILINX)
-		append(xdma, sizeof(xdma),
+		append(advice, sizeof(advice),
 		       "for an XDMA card, see dmesg, or: echo %04x %04x | sudo tee " XDMA_DRIVER
 		       "/new_id. ",
 		       fn->vendor, fn->device);
 	check_end(r, verdict, "%s has %s%s; %s%so drive it from user space: sudo peerdma bind %s",
 		  *fn->driver ? fn->driver : "no driver", fn->address,
-		  *fn->driver ? ", and does not use peerdma" : "", xdma, *xdma ? "T" : "t",
+		  *fn->driver ? ", and does not use peerdma" : "", advice, *advice ? "T" : "t",
 		  fn->address);
 }
 
@@ -76,7 +112,10 @@ static void check_driver(struct doctor *d, const struct card *card, const struct
 	else if (!card->on_pci)
 		check_end(r, VERDICT_OK, "a software source, which needs none");
 	else
-		check_end(r, VERDICT_OK, "%s has it%s", card->info.driver,
+		check_end(r, VERDICT_OK, "%s has it%s%s", card->info.driver,
+			  !strcmp(card->info.driver, "peerdma-litepcie") ?
+				  ", with a CSR map that fits" :
+				  "",
 			  card->info.capabilities & PEERDMA_CAN_SKIP_SYNC ?
 				  "" :
 				  ", and it is not cache-coherent");

@@ -182,6 +182,9 @@ static void check_dma_mask(struct report *r, const struct card *card, const stru
 	unsigned needed = MAX(for_bar, for_ram), bits = card->info.dma_bits;
 	/* Under peerdma-pci, dma_bits is only what the card's last opener configured. */
 	bool known = card->bound && !(card->info.capabilities & PEERDMA_CAN_USER_DRIVE);
+	const char *rebuild = !strcmp(card->info.driver, "peerdma-litepcie") ?
+				      "build the design with address_width=64, or " :
+				      "";
 
 	check_begin(r, "device.dma_mask");
 	if (known)
@@ -206,12 +209,13 @@ static void check_dma_mask(struct report *r, const struct card *card, const stru
 	else if (bits < for_bar)
 		check_end(
 			r, VERDICT_FAILED,
-			"the card has %u address bits, and the GPU's BAR1 at %#llx takes %u; " TURN_IOMMU_ON,
-			bits, (unsigned long long)bar.start, for_bar);
+			"the card has %u address bits, and the GPU's BAR1 at %#llx takes %u; %s" TURN_IOMMU_ON,
+			bits, (unsigned long long)bar.start, for_bar, rebuild);
 	else if (bits < for_ram)
-		check_end(r, gpu->on_pci ? VERDICT_WARNING : VERDICT_FAILED,
-			  "the card has %u address bits, and host memory takes %u; " TURN_IOMMU_ON,
-			  bits, for_ram);
+		check_end(
+			r, gpu->on_pci ? VERDICT_WARNING : VERDICT_FAILED,
+			"the card has %u address bits, and host memory takes %u; %s" TURN_IOMMU_ON,
+			bits, for_ram, rebuild);
 	else if (bits < 64 && (!for_ram || (gpu->in_cuda && !gpu->integrated && !for_bar)))
 		check_end(r, VERDICT_UNKNOWN, "%u bits, but where the memory lies is hidden", bits);
 	else

@@ -126,11 +126,11 @@ static void list_hop(struct json *json, const struct pci_branch *branch, enum en
 	json_text(json, "parent", depth ? hop[-1].fn.address : branch->root);
 	json_text(json, "role", role_of(branch, depth, end));
 	if (hop->link.width) {
-		json_real(json, "speed_gts", hop->link.speed);
+		json_number(json, "speed_gts", hop->link.speed);
 		json_count(json, "width", hop->link.width);
 	}
 	if (hop->best.width) {
-		json_real(json, "max_speed_gts", hop->best.speed);
+		json_number(json, "max_speed_gts", hop->best.speed);
 		json_count(json, "max_width", hop->best.width);
 	}
 	if (hop->fn.is_bridge && hop->acs != PCI_ACS_HIDDEN)

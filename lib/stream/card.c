@@ -15,8 +15,15 @@ static bool splits_words(const struct pd_mapping *map)
 
 static int fail_layout(const struct pd_stream *stream)
 {
+	uint32_t alignment = stream->dev->opened.alignment;
 	const char *name = stream->dev->info.name;
 
+	if (alignment >= PD_SLOT_ALIGN && stream->config.frame_size % alignment)
+		return pd_fail(
+			-EINVAL,
+			"%s moves frames of a multiple of %u bytes, which %llu is not; pad them in "
+			"its logic",
+			name, alignment, (unsigned long long)stream->config.frame_size);
 	for (uint32_t i = 0; i < stream->map_count; i++) {
 		if (!splits_words(stream->maps[i]))
 			continue;
@@ -31,6 +38,25 @@ static int fail_layout(const struct pd_stream *stream)
 		-EINVAL,
 		"%s needs slots that start on a cache line, and for a continuous stream frames of a multiple of %u bytes",
 		name, PD_SLOT_ALIGN);
+}
+
+static int fail_kind(const struct pd_stream *stream)
+{
+	const struct peerdma_device_info *dev = &stream->dev->info;
+
+	if (!(dev->capabilities & PEERDMA_CAN_STREAM))
+		return pd_fail(-EOPNOTSUPP, "%s has no streams; use peerdma_mapping_transfer()",
+			       dev->name);
+	if (stream->config.flags & PEERDMA_STREAM_PLAYBACK)
+		return pd_fail(
+			-EOPNOTSUPP,
+			"%s takes no playback: its engine counts the reads that it has asked for, "
+			"not those that were answered, so no slot could be safely reused or freed",
+			dev->name);
+	return pd_fail(-EOPNOTSUPP,
+		       "%s reports no lengths, so it cannot keep packets apart; capture them as a "
+		       "continuous stream, with a header before each",
+		       dev->name);
 }
 
 static int connect_card(struct pd_stream *stream)
@@ -73,7 +99,7 @@ static int connect_card(struct pd_stream *stream)
 	case EINVAL:
 		return fail_layout(stream);
 	case EOPNOTSUPP:
-		return pd_fail(err, "%s has no streams; use peerdma_mapping_transfer()", dev->name);
+		return fail_kind(stream);
 	default:
 		return pd_fail_kernel(err, "make the stream");
 	}

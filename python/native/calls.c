@@ -65,8 +65,9 @@ static PyObject *status(PyObject *Py_UNUSED(module), PyObject *handle)
 
 static PyObject *describe_device(const struct peerdma_device_info *info)
 {
-	return Py_BuildValue("(sssII)I", info->name, info->address, info->driver,
-			     info->capture_channels, info->playback_channels, info->bars);
+	return Py_BuildValue("(sssII)(II)", info->name, info->address, info->driver,
+			     info->capture_channels, info->playback_channels, info->bars,
+			     info->capabilities);
 }
 
 static int visit_device(const struct peerdma_device_info *info, void *list)

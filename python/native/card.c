@@ -83,6 +83,24 @@ static PyObject *register_access(PyObject *Py_UNUSED(module), PyObject *args)
 			     "table, which stays with the kernel, or the card has failed; see dmesg");
 }
 
+/* For a card whose driver vets each access. */
+static PyObject *register_call(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	struct peerdma_device *dev;
+	uint32_t bar, value = 0;
+	uint64_t offset;
+	int err;
+
+	if (!PyArg_ParseTuple(args, "O&O&O&|O&", to_handle, &dev, to_u32, &bar, to_u64, &offset,
+			      to_u32, &value))
+		return NULL;
+	if (PyTuple_GET_SIZE(args) > 3)
+		err = WITHOUT_GIL(peerdma_device_write32(dev, bar, offset, value));
+	else
+		err = WITHOUT_GIL(peerdma_device_read32(dev, bar, offset, &value));
+	return err ? raise_error(err) : PyLong_FromUnsignedLong(value);
+}
+
 static PyObject *bar_size(PyObject *Py_UNUSED(module), PyObject *args)
 {
 	struct peerdma_device *dev;
@@ -193,6 +211,7 @@ static PyObject *queue_wait(PyObject *Py_UNUSED(module), PyObject *args)
 
 PyMethodDef card_methods[] = {
 	METHOD("register_access", register_access, METH_VARARGS),
+	METHOD("register_call", register_call, METH_VARARGS),
 	METHOD("bar_size", bar_size, METH_VARARGS),
 	METHOD("irq_fd", irq_fd, METH_VARARGS),
 	METHOD("irq_wait", irq_wait, METH_VARARGS),

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import os
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -45,6 +46,23 @@ class Registers:
 
     def __iter__(self) -> Iterator[int]:
         raise TypeError("a read of a register can act on the card, so read each one by its offset")
+
+
+class FilteredRegisters(Registers):
+    """Those of a card whose driver vets each access, because its DMA engine is in the same BAR."""
+
+    def __init__(self, device: Resource, address: str, bar: int) -> None:
+        self._device = device
+        self.bar = unsigned("bar", bar, 32)
+        if bar:
+            raise ValueError(f"this card has its registers in BAR 0, not {bar}")
+        self.size = os.path.getsize(f"/sys/bus/pci/devices/{address}/resource0")
+
+    def _access(self, offset: int, bits: int, *value: int) -> int:
+        offset = unsigned("offset", offset)
+        if bits != 32:
+            raise ValueError("this card takes only 32 bits at a time, with the highest word first")
+        return _native.register_call(self._device._handle, self.bar, offset, *value)
 
 
 def _width(bits: int) -> int:

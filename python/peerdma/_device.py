@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from . import _native, _slots
 from ._buffer import Buffer, register
-from ._card import Interrupt, Registers, transfers
+from ._card import FilteredRegisters, Interrupt, Registers, transfers
 from ._errors import Unsupported, unsigned
 from ._handle import Resource
 from ._layout import Layout
@@ -59,7 +59,7 @@ class Device(Resource):
     def __init__(self, handle: _native.Handle, context: Resource) -> None:
         super().__init__(handle, context)
         self._context = context
-        fields, self._bars = _native.device_info(handle)
+        fields, (self._bars, self._capabilities) = _native.device_info(handle)
         self.info = DeviceInfo(*fields)
 
     def start(self) -> None:
@@ -68,12 +68,14 @@ class Device(Resource):
 
     def registers(self, bar: int | None = None) -> Registers:
         """By default those of the first BAR that is open to programs: an XDMA card's user BAR."""
+        if self._capabilities & _native.CAN_FILTER_REGISTERS:
+            return FilteredRegisters(self, self.info.address, bar or 0)
         if bar is None and not self._bars:
             raise Unsupported(errno.EOPNOTSUPP, f"{self.info.name} has no registers for programs")
         return Registers(self, (self._bars & -self._bars).bit_length() - 1 if bar is None else bar)
 
     def interrupt(self, index: int = 0) -> Interrupt:
-        """On an XDMA card, a user interrupt. Make it before the card may raise it."""
+        """One of the card's logic. Make it before the card may raise it."""
         return Interrupt(self, index)
 
     def read_memory(

@@ -20,6 +20,8 @@ LOOP_STATELESS: int
 MAX_SLOTS: int
 STATS_FLUSHED: int
 STATS_POLLED: int
+STATS_CUT: int
+CAN_FILTER_REGISTERS: int
 STREAM_CONTINUOUS: int
 STREAM_DROP: int
 STREAM_FLUSH: int
@@ -29,7 +31,7 @@ STREAM_PLAYBACK: int
 # frame_size, slots, flags, channel, stride, offset, rate, limit
 _Config = tuple[int, int, int, int, int, int, float, int]
 # DeviceInfo's fields, and the mask of BARs
-_Device = tuple[tuple[str, str, str, int, int], int]
+_Device = tuple[tuple[str, str, str, int, int], tuple[int, int]]
 
 @final
 class Handle:
@@ -156,6 +158,7 @@ def stream_stats(
 ) -> tuple[tuple[int, int, int, int, int, int, int, int, int, int], int]: ...
 def stream_drain(stream: Handle, timeout: int, /) -> int | None: ...
 def stream_cancel(stream: Handle, /) -> int: ...
+def register_call(device: Handle, bar: int, offset: int, value: int = ..., /) -> int: ...
 def bar_size(device: Handle, bar: int, /) -> int: ...
 def register_access(
     device: Handle, bar: int, offset: int, bits: int, value: int = ..., /

@@ -23,8 +23,10 @@ class Stats(NamedTuple):
     queued: int
     polled: bool
     flushed: bool
+    cut: bool
 
 
 def read_stats(stream: _native.Handle) -> Stats:
     numbers, flags = _native.stream_stats(stream)
-    return Stats(*numbers, bool(flags & _native.STATS_POLLED), bool(flags & _native.STATS_FLUSHED))
+    polled, flushed = bool(flags & _native.STATS_POLLED), bool(flags & _native.STATS_FLUSHED)
+    return Stats(*numbers, polled, flushed, bool(flags & _native.STATS_CUT))
