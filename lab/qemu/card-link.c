@@ -28,6 +28,8 @@ static uint64_t drive_address(struct card *card, uint64_t address, size_t size)
 
 static void deliver_write(struct card *card, uint64_t address, const void *data, size_t size)
 {
+	/* A card may send its own MSI-X messages, which are known by their sender. */
+	const MemTxAttrs sender = { .requester_id = pci_requester_id(&card->pci) };
 	AddressSpace *space = pci_get_address_space(&card->pci);
 
 	if (!card_is_master(card))
@@ -40,7 +42,7 @@ static void deliver_write(struct card *card, uint64_t address, const void *data,
 	if (size == 8 && QEMU_IS_ALIGNED(address, 8))
 		address_space_stq_le(space, address, ldq_le_p(data), MEMTXATTRS_UNSPECIFIED, NULL);
 	else if (size == 4 && QEMU_IS_ALIGNED(address, 4))
-		address_space_stl_le(space, address, ldl_le_p(data), MEMTXATTRS_UNSPECIFIED, NULL);
+		address_space_stl_le(space, address, ldl_le_p(data), sender, NULL);
 	else
 		pci_dma_write(&card->pci, address, data, size);
 	card->link.in_dma = false;

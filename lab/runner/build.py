@@ -3,11 +3,10 @@
 
 from __future__ import annotations
 
-import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import apt, kernels, modules, programs, python, qemu
+from . import apt, kernels, litepcie, modules, programs, python, qemu
 from .arch import Arch
 from .options import Options
 
@@ -16,6 +15,8 @@ from .options import Options
 class Parts:
     qemu: Path
     firmware: list[Path]
+    devices: list[str]  # QEMU's specs
+    gateware: list[Path]  # for each LitePCIe card
     kernel: kernels.Kernel
     userland: Path  # Debian's busybox and C library
     init: Path
@@ -38,23 +39,28 @@ def _programs(options: Options, product: Path | None, libcuda: Path | None) -> l
     ]
 
 
-def _suite() -> str:
-    """The host compiles the guest's programs, so the guest's C library must be no older."""
-    version = tuple(map(int, platform.libc_ver()[1].split(".")[:2]))
-    return apt.BASE_SUITE if version <= (2, 36) else "trixie"
+def _devices(options: Options, gateware: list[Path]) -> list[str]:
+    built = enumerate(zip(options.litepcie_cards, gateware))
+    specs = (litepcie.device(card, number, folder) for number, (card, folder) in built)
+    return [next(specs) if litepcie.parse(spec) else spec for spec in options.devices]
 
 
 def _python(options: Options, product: Path | None) -> list[Path]:
     if not any(path.suffix == ".py" for path in options.programs):
         return []
-    system = python.system(_suite(), options.arch)
+    system = python.system(programs.suite(), options.arch)
     if product is None:
         return [system]
-    return [system, python.package(_suite(), options.arch, product / "usr/lib/libpeerdma.so")]
+    return [
+        system,
+        python.package(programs.suite(), options.arch, product / "usr/lib/libpeerdma.so"),
+    ]
 
 
 def _userland(arch: Arch) -> Path:
-    files = apt.unpack(apt.Archive(_suite(), arch.debian), "busybox-static", "libc6", "libgcc-s1")
+    files = apt.unpack(
+        apt.Archive(programs.suite(), arch.debian), "busybox-static", "libc6", "libgcc-s1"
+    )
     return files if (files / "bin").exists() else files / "usr"
 
 
@@ -71,9 +77,12 @@ def everything(options: Options) -> Parts:
     product = None if options.bare else programs.product(arch, options.tests)
     libcuda = programs.libcuda(arch)
     gpu_modules, product_modules = modules.files_in(gpu_build), modules.files_in(product_build)
+    gateware = [litepcie.gateware(card) for card in options.litepcie_cards]
     return Parts(
         qemu=emulator,
         firmware=qemu.firmware_folders(arch),
+        devices=_devices(options, gateware),
+        gateware=gateware,
         kernel=kernel,
         userland=_userland(arch),
         init=programs.init(arch),

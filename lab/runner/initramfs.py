@@ -59,6 +59,9 @@ def _add_payload(archive: cpio.Archive, parts: Parts) -> None:
     if parts.libcuda:
         archive.program("usr/lib/libcuda.so.1", parts.libcuda)
         archive.link("usr/lib/libcuda.so", "libcuda.so.1")
+    for number, gateware in enumerate(parts.gateware):
+        for name in ("csr.csv", "csr.json"):
+            archive.file(f"etc/lab/litepcie{number}/{name}", (gateware / name).read_bytes())
     for root in parts.python:
         archive.tree("usr", root / "usr")
     for path in parts.programs:
@@ -78,6 +81,7 @@ def _settings(options: Options, parts: Parts) -> str:
 
     stock = names(parts.kernel.stock_modules).split()
     wanted = ["udmabuf", *(kernels.SHARE_MODULES if options.shares else [])]
+    bound = [str(number) for number, card in enumerate(options.litepcie_cards) if card.bind]
     values = {
         "iommu": options.iommu,
         "shares": " ".join(options.shares),
@@ -87,6 +91,7 @@ def _settings(options: Options, parts: Parts) -> str:
         "gpu_modules": names(parts.gpu_modules),
         "product_modules": names(parts.product_modules),
         "extra_modules": names(parts.extra_modules),
+        "litepcie_cards": "" if options.bare else " ".join(bound),
     }
     return "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
 

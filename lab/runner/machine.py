@@ -92,7 +92,7 @@ class Machine:
     """A running QEMU, and our end of each connection to it."""
 
     def __init__(self, options: Options, parts: Parts, kvm: bool) -> None:
-        self.layout = devices.arrange(options.devices)
+        self.layout = devices.arrange(parts.devices)
         self.sockets: dict[str, socket.socket] = {}
         self._inherited: list[int] = []
         # The SMMU reports its faults only to QEMU's log of guest errors.

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import gpu, kernels
+from . import gpu, kernels, litepcie
 from .arch import ARCHES, ARM64, Arch
 from .host import UsageError
 
@@ -30,6 +30,7 @@ class Options:
     noncoherent: bool
     devices: list[str]  # the cards, the GPUs, then each --device
     gpu_modules: list[str]
+    litepcie_cards: list[litepcie.Card]  # those among the devices
     bare: bool
     tests: bool
     programs: list[Path]
@@ -97,7 +98,7 @@ def _add_machine_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the machine").add_argument
     add("--iommu", choices=("strict", "lazy", "off"), default="strict", help="default: strict")
     add("--gpu", metavar="SPEC", default="discrete", help="discrete, jetson, geforce or none")
-    add("--card", metavar="SPEC", action="append", help="an XDMA card's properties; real; none")
+    add("--card", metavar="SPEC", action="append", help="XDMA properties, real, litepcie or none")
     add("--device", metavar="SPEC", action="append", default=[], help="add a QEMU device")
     add("--noncoherent", action="store_true", help="arm64: declare PCI DMA not cache-coherent")
     add("--cpus", metavar="N", type=_cpus, help="default: 2")
@@ -204,14 +205,16 @@ def parse(argv: Sequence[str], needs_command: bool = True) -> Options:
         raise UsageError("no COMMAND; for a shell in the guest, use: lab/run -- sh")
     _check(args)
     gpu_devices, gpu_modules = _gpu(args.gpu)
+    devices = [*_cards(args.card), *gpu_devices, *args.device]
     return Options(
         command=command,
         arch=ARCHES[args.arch],
         kernel=args.kernel,
         iommu=args.iommu,
         noncoherent=args.noncoherent,
-        devices=[*_cards(args.card), *gpu_devices, *args.device],
+        devices=devices,
         gpu_modules=gpu_modules,
+        litepcie_cards=[card for card in map(litepcie.parse, devices) if card],
         bare=args.bare,
         tests=args.tests,
         programs=args.program or [],

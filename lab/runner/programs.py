@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import shlex
 import shutil
 import sys
@@ -20,10 +21,25 @@ _INCLUDES = ("include", "lab/cuda", "lab/gpu", "lab/qemu")
 _TEST_FOLDERS = ("tests", "examples")
 
 
+def suite() -> str:
+    """The host compiles the guest's programs, so the guest's C library must be no older."""
+    version = tuple(map(int, platform.libc_ver()[1].split(".")[:2]))
+    return apt.BASE_SUITE if version <= (2, 36) else "trixie"
+
+
+def _jansson(arch: Arch) -> str:
+    """Return a pkg-config file that links the guest's JSON library into the command."""
+    usr = apt.unpack(apt.Archive(suite(), arch.debian), "libjansson-dev") / "usr"
+    return (
+        "Name: Jansson\nDescription: The guest's\nVersion: 2.14\n"
+        f"Cflags: -I{usr}/include\nLibs: {usr}/lib/{arch.triplet}/libjansson.a\n"
+    )
+
+
 def _cross_file(arch: Arch) -> str:
     return (
         f"[binaries]\nc = '{arch.tool('gcc')}'\nar = '{arch.tool('ar')}'\n"
-        f"strip = '{arch.tool('strip')}'\n"
+        f"strip = '{arch.tool('strip')}'\npkgconfig = 'pkgconf'\n"
         f"[host_machine]\nsystem = 'linux'\ncpu_family = '{arch.cpu}'\ncpu = '{arch.cpu}'\n"
         "endian = 'little'\n"
     )
@@ -32,12 +48,16 @@ def _cross_file(arch: Arch) -> str:
 def _configure(arch: Arch, top: Path, log: Log) -> None:
     """Set up top/build, afresh if a build file has changed: Meson keeps old default options."""
     stamp = top / "configured"
-    state = cache.digest(sources.fingerprint(sources.under("meson.build", "meson*options*")))
+    jansson = _jansson(arch)
+    build_files = sources.under("meson.build", "meson*options*")
+    state = cache.digest([jansson, sources.fingerprint(build_files)])
     if stamp.exists() and stamp.read_text() == state:
         return
     stamp.unlink(missing_ok=True)
     shutil.rmtree(top / "build", ignore_errors=True)
     command = ["meson", "setup", "--prefix=/usr", "--libdir=lib", "-Dtests=true", "build", "source"]
+    (top / "jansson.pc").write_text(jansson)
+    command += ["-Djson=enabled", f"-Dpkg_config_path={top}"]
     if not arch.native:
         (top / "cross.ini").write_text(_cross_file(arch))
         command.append("--cross-file=cross.ini")

@@ -7,7 +7,7 @@ import argparse
 import shlex
 from collections.abc import Sequence
 
-from . import apt, build, kernels, options, qemu, roots
+from . import apt, build, kernels, litepcie, options, qemu, roots
 from .arch import ARCHES, HOST
 from .main import guarded
 
@@ -37,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         ("qemu-flags", "print the flags that compile a device model"),
     ):
         add(verb, help=summary).add_argument("--arch", choices=ARCHES, default="x86_64")
+    add("litepcie", help="print the folders of LitePCIe's packages, and of the default gateware")
     add("build", help="build all that lab/run needs, given its options")
     return parser
 
@@ -65,6 +66,8 @@ def _setup(argv: Sequence[str]) -> int:
         print(shlex.join(["-C", str(kernel.headers), *kernels.make_arguments(kernel)]))
     elif args.verb == "source":
         print(kernels.source())
+    elif args.verb == "litepcie":
+        print(litepcie.packages(), litepcie.gateware(litepcie.Card()), sep="\n")
     elif args.verb == "qemu-tree":
         print(qemu.tree(ARCHES[args.arch]))
     else:
