@@ -11,7 +11,9 @@
 	}
 #define ON_EACH_DEVICE(name)    \
 	static void name(void); \
-	ON(xdma, name) ON(user_driver, name) ON(soft, name) static void name(void)
+	ON(xdma, name)          \
+	ON(litepcie, name)      \
+	ON(third_engine, name) ON(user_driver, name) ON(soft, name) static void name(void)
 
 static const struct subject *subject;
 static struct rig rig;
@@ -59,7 +61,10 @@ static struct peerdma_frame *enter(struct peerdma_frame *frame)
 	EQ(frame->length, FRAME);
 	EQ(frame->sequence, seen.sequence + frame->lost);
 	EQ(frame->position, seen.position + frame->lost * FRAME);
-	EQ(faults_of(frame), frame->lost || seen.restarted ? PEERDMA_FRAME_GAP : 0);
+	/* The last case may have stopped its source in mid-frame, which gives the first frame GAP.
+	 */
+	EQ(faults_of(frame) & ~(seen.frames ? 0 : PEERDMA_FRAME_GAP),
+	   seen.frames && (frame->lost || seen.restarted) ? PEERDMA_FRAME_GAP : 0);
 	if (seen.frames && !seen.restarted)
 		EQ(number, seen.number + 1 + frame->lost);
 

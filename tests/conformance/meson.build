@@ -6,4 +6,11 @@ guest_tests += executable(
   build_by_default: false,
 )
 
-boots += [['conformance', 'quick', ['--card', 'real', '--device', 'lab-grabber'], ['test-conformance']]]
+machine = [
+  '--card', 'real', '--card', 'litepcie', '--device', 'lab-grabber', '--device', 'lab-grabber,frame-rate=500',
+  '--module', 'tests/conformance/third-engine',
+]
+boots += [
+  ['conformance', 'quick', machine, ['test-conformance']],
+  ['conformance-iommu-off', 'quick', machine + ['--iommu', 'off'], ['test-conformance']],
+]

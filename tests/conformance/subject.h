@@ -19,6 +19,6 @@ struct subject {
 	double rate; /* for the stream's configuration */
 };
 
-extern const struct subject xdma, user_driver, soft;
+extern const struct subject xdma, litepcie, third_engine, user_driver, soft;
 
 #endif

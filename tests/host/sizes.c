@@ -144,9 +144,9 @@ CASE(json_has_only_finite_numbers)
 	char got[64];
 	struct json json = { fmemopen(got, sizeof(got), "w") };
 
-	json_real(&json, NULL, 1.5);
-	json_real(&json, NULL, INFINITY);
-	json_real(&json, NULL, NAN);
+	json_number(&json, NULL, 1.5);
+	json_number(&json, NULL, INFINITY);
+	json_number(&json, NULL, NAN);
 	OK(fclose(json.file));
 	OK(strcmp(got, "1.5, null, null"));
 }

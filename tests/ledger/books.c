@@ -70,14 +70,18 @@ static void check_framing(const struct source *source, const struct peerdma_fram
 		EQ(start != packet.start, continued);
 }
 
-/* A live source skips while the engine has no slot, even if that is in the packet before. */
+/*
+ * A live source skips while the engine has no slot, even if that is in the packet before. What
+ * waits in a card's FIFOs then comes between the flag and the skip.
+ */
 static void check_skips(int64_t start, int64_t end, int64_t flagged_until)
 {
 	for (int64_t position = start; position < end;) {
 		struct packet packet = packet_at(position);
 
 		if (packet.start == position && packet.skip_from >= 0)
-			CHECK(flagged_until > packet.skip_from);
+			CHECK(flagged_until + (is_litepcie ? LITEPCIE_FIFOS : 0) >
+			      packet.skip_from);
 		position = packet.end;
 	}
 }

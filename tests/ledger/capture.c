@@ -362,5 +362,5 @@ static void capture(void)
 
 CASE(library_capture)
 {
-	run_scenarios(capture, false);
+	run_scenarios(has_litepcie() ? litepcie_capture : capture, false);
 }

@@ -138,7 +138,9 @@ static int64_t reported(const struct run *run, const char *key)
 
 static void check_total(const struct run *run, int64_t total, bool was_silent)
 {
-	if (run->may_have_moved_since && !was_silent)
+	if (is_litepcie)
+		CHECK(total <= run->given && run->given - total <= LITEPCIE_UNCOUNTED);
+	else if (run->may_have_moved_since && !was_silent)
 		CHECK(total <= run->given);
 	else
 		EQ(total, run->given);
@@ -247,8 +249,12 @@ static void capture(void)
 	check_status(&run);
 	if (!run.status && !drops)
 		EQ(reported(&run, "dropped_bytes"), 0);
+	if (is_litepcie)
+		CHECK(strstr(run.report,
+			     run.ending > SUSPENDED ? "\"cut\": true" : "\"cut\": false"));
 	if (run.ending <= SUSPENDED && !drops)
-		EQ(reported(&run, "bytes"), run.given);
+		EQ(reported(&run, "bytes"),
+		   is_litepcie ? run.count * source.frame_size : run.given);
 	if (counter(XDMA_CH_SKIPPED) && run.ending <= SUSPENDED)
 		CHECK(reported(&run, "starved") || reported(&run, "dropped"));
 	if (run.ending != CLOSED_PIPE)

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 guest_tests += executable(
   'test-ledger',
-  ['books.c', 'capture.c', 'command.c', 'playback.c', 'scenario.c', 'source.c'],
+  ['books.c', 'capture.c', 'command.c', 'litepcie.c', 'playback.c', 'scenario.c', 'source.c'],
   dependencies: lab_support,
   build_by_default: false,
 )
@@ -21,3 +21,13 @@ boots += [
   ['ledger-long-iommu-off', 'slow', ledger_cards + ['--iommu', 'off'],
    ['SEED=20000 SCENARIOS=1250 test-ledger']],
 ]
+
+# Without an IOMMU, a card with 32 address bits reaches little of the lab's memory.
+captures = 'test-ledger library_capture command_capture'
+foreach iommu : ['strict', 'off']
+  machine = litepcie_builds + ['--iommu', iommu, '--card', iommu == 'off' ? 'litepcie' : litepcie_32]
+  boots += [
+    ['ledger-litepcie-' + iommu, 'quick', machine, ['SCENARIOS=24 ' + captures]],
+    ['ledger-litepcie-long-' + iommu, 'slow', machine, ['SEED=10000 SCENARIOS=500 ' + captures]],
+  ]
+endforeach

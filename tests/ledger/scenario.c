@@ -12,6 +12,7 @@
 
 char card_name[16];
 char *card, *channel;
+bool is_litepcie;
 
 static uint64_t state;
 static char *notes; /* shared with the process that reports a failure */
@@ -77,7 +78,7 @@ uint32_t draw_frame_size(bool whole_words)
 
 	if (one_in(6))
 		size = (size + 4095) & ~4095U;
-	if (whole_words || one_in(3))
+	if (whole_words || one_in(3) || is_litepcie)
 		size = (size + 63) & ~63U;
 	return size;
 }
@@ -285,7 +286,15 @@ static void tidy_up(bool playback)
 	set_signals(0);
 	peerdma_write32(card, XDMA_USER_CARD_HOSTILE, 0);
 	peerdma_write32(card, XDMA_USER_RATE, 200 * 1000 * 1000);
-	finish_packet(playback);
+	if (is_litepcie) {
+		peerdma_write32(card, XDMA_USER_RATE, LITEPCIE_RATE);
+		set(XDMA_CH_NEXT_LENGTH, 0);
+		set(XDMA_CH_STALL_AFTER, 0);
+		set(XDMA_CH_CLEAR, 1);
+		EVENTUALLY(!is_in_state(XDMA_STATE_MID_FRAME));
+	} else {
+		finish_packet(playback);
+	}
 	CHECK(!is_in_state(XDMA_STATE_BUSY | XDMA_STATE_MID_FRAME));
 	free_memories();
 	set(XDMA_CH_FRAME_BUDGET, 0);
@@ -299,13 +308,18 @@ static unsigned setting(const char *name, unsigned otherwise)
 	return text ? (unsigned)strtoul(text, NULL, 0) : otherwise;
 }
 
+static const char *card_address(unsigned index)
+{
+	return is_litepcie ? litepcie_address(index) : pci_find(0x10ee, 0x7024, index);
+}
+
 /* A seed always runs on the same card. */
 static void work(unsigned index, void (*scenario)(void), bool playback)
 {
 	unsigned first = setting("SEED", 0), count = setting("SCENARIOS", 40);
 
-	snprintf(card_name, sizeof(card_name), "%s", pci_find(0x10ee, 0x7024, index));
-	card = card_logic(index);
+	snprintf(card_name, sizeof(card_name), "%s", card_address(index));
+	card = is_litepcie ? litepcie_bench(index) : card_logic(index);
 	channel = card + (playback ? XDMA_USER_H2C(0) : XDMA_USER_C2H(0));
 	tidy_up(playback);
 
@@ -334,7 +348,10 @@ void run_scenarios(void (*scenario)(void), bool playback)
 	int failures = 0;
 
 	CHECK(all_notes != MAP_FAILED);
-	pci_find(0x10ee, 0x7024, CARDS - 1);
+	is_litepcie = has_litepcie();
+	if (is_litepcie && playback)
+		skip("LitePCIe takes no playback");
+	card_address(CARDS - 1);
 	OK(lab_gpu_set("scatter", "all"));
 	alarm(0);
 

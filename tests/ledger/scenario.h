@@ -9,10 +9,17 @@
 #include "lab.h"
 
 #define MAX_SLOTS 12
+#define LITEPCIE_RATE (5 * 1000 * 1000) /* four simulated cores share one of the host's */
+/* The most that a stop loses uncounted: an unfinished descriptor, and the core's FIFOs. */
+#define LITEPCIE_FIFOS (4 << 10)
+#define LITEPCIE_UNCOUNTED ((64 << 10) + LITEPCIE_FIFOS)
 
 /* The card of this process: its name, and the base of its logic and of the channel under test. */
 extern char card_name[16];
 extern char *card, *channel;
+/* The machine's cards are LitePCIe's, which only capture, and report no lengths. */
+extern bool is_litepcie;
+void litepcie_capture(void);
 
 /* Runs SCENARIOS of them from SEED on. A failure prints the scenario's notes. */
 void run_scenarios(void (*scenario)(void), bool playback);

@@ -5,9 +5,10 @@
 
 struct source source_draw(void)
 {
-	struct source source = { .rate = 200 * 1000 * 1000 };
+	struct source source = { .rate = is_litepcie ? LITEPCIE_RATE : 200 * 1000 * 1000 };
 
-	source.shape = DRAW_AMONG("framed", "continuous", "packets");
+	source.shape = is_litepcie ? DRAW_AMONG("framed", "continuous") :
+				     DRAW_AMONG("framed", "continuous", "packets");
 	source.pace = DRAW_AMONG("fast", "slow", "bursty", "live", "dying");
 	source.flags = draw_card_flags();
 	source.frame_size = draw_frame_size(source.shape == CONTINUOUS);

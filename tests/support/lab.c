@@ -278,6 +278,28 @@ void *card_logic(unsigned index)
 	return pci_map(pci_find(XILINX, XDMA, index), 0, XDMA_USER_BAR_SIZE);
 }
 
+const char *litepcie_address(unsigned index)
+{
+	return pci_find(XILINX, LITEPCIE_DEVICE_ID, index);
+}
+
+void *litepcie_bench(unsigned index)
+{
+	return pci_map(litepcie_address(index), LITEPCIE_BENCH_BAR, LITEPCIE_BENCH_SIZE);
+}
+
+bool has_litepcie(void)
+{
+	return find(XILINX, LITEPCIE_DEVICE_ID, 0);
+}
+
+void litepcie_bind(unsigned index)
+{
+	OK(shell("[ -e /sys/bus/pci/drivers/peerdma-litepcie/%1$s ] || peerdma bind %1$s "
+		 "--driver litepcie --csr /etc/lab/litepcie%2$u/csr.csv >/dev/null",
+		 litepcie_address(index), index));
+}
+
 /* The settings as the program found them. */
 static struct {
 	glob_t files;
@@ -285,7 +307,7 @@ static struct {
 	struct {
 		uint32_t rate;
 		uint32_t channels[8][16];
-	} cards[MAX_CARDS];
+	} cards[2 * MAX_CARDS]; /* XDMA's, then LitePCIe's */
 } saved;
 
 static const unsigned channel_settings[] = {
@@ -305,8 +327,11 @@ static void copy_register(void *logic, unsigned offset, uint32_t *copy, bool res
 
 static void copy_card_settings(unsigned card, bool restore)
 {
-	const char *address = find(XILINX, XDMA, card);
-	void *logic = address ? try_map(address, 0, XDMA_USER_BAR_SIZE) : NULL;
+	bool is_xdma = card < MAX_CARDS;
+	const char *address = find(XILINX, is_xdma ? XDMA : LITEPCIE_DEVICE_ID, card % MAX_CARDS);
+	void *logic =
+		address ? try_map(address, is_xdma ? 0 : LITEPCIE_BENCH_BAR, LITEPCIE_BENCH_SIZE) :
+			  NULL;
 
 	if (logic && peerdma_read32(logic, XDMA_USER_ID) == XDMA_USER_ID_VALUE) {
 		if (restore)
@@ -318,7 +343,7 @@ static void copy_card_settings(unsigned card, bool restore)
 					      &saved.cards[card].channels[channel][i], restore);
 	}
 	if (logic)
-		munmap(logic, XDMA_USER_BAR_SIZE);
+		munmap(logic, LITEPCIE_BENCH_SIZE);
 }
 
 static void copy_settings(bool restore)
@@ -334,7 +359,7 @@ static void copy_settings(bool restore)
 			CHECK(pwrite(fd, saved.values[i], strcspn(saved.values[i], "\n"), 0) > 0);
 		close(fd);
 	}
-	for (unsigned card = 0; card < MAX_CARDS; card++)
+	for (unsigned card = 0; card < ARRAY_SIZE(saved.cards); card++)
 		copy_card_settings(card, restore);
 }
 

@@ -11,8 +11,8 @@
 #include <peerdma.h>
 
 #include "control.h"
+#include "litepcie-bench.h"
 #include "test.h"
-#include "xdma-user.h"
 
 /* Generous, because the host may be busy. No test measures time. */
 #define WAIT_MS 30000
@@ -62,5 +62,11 @@ bool is_bus_master(const char *address);
 void *pci_map(const char *address, unsigned bar, size_t size);
 /* The user logic of an XDMA card, by the card's number. */
 void *card_logic(unsigned index);
+/* The same for a LitePCIe card, whose test bench has most of those registers. */
+const char *litepcie_address(unsigned index);
+void *litepcie_bench(unsigned index);
+bool has_litepcie(void);
+/* Binds it, unless it is bound. */
+void litepcie_bind(unsigned index);
 
 #endif

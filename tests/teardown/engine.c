@@ -13,6 +13,8 @@ const char *const driver_names[WAYS] = {
 	[KERNEL_API] = "kernel API",
 	[XDMA_LIST] = "xdma stream over a list",
 	[XDMA_QUEUE] = "xdma queue of transfers",
+	[LITEPCIE_STREAM] = "litepcie stream",
+	[LITEPCIE_LIST] = "litepcie stream over a list",
 };
 
 const struct peerdma_stop_write grabber_stop = { .offset = GRABBER_CONTROL };
@@ -24,7 +26,7 @@ static struct job transfers;
 
 static bool streams(enum driver driver)
 {
-	return driver == XDMA_STREAM || driver == XDMA_LIST;
+	return driver == XDMA_STREAM || driver == XDMA_LIST || driver >= LITEPCIE_STREAM;
 }
 
 static bool copies(enum driver driver)
@@ -32,7 +34,7 @@ static bool copies(enum driver driver)
 	return driver == XDMA_TRANSFER || driver == XDMA_QUEUE;
 }
 
-static bool is_xdma(struct card card)
+static bool has_channels(struct card card)
 {
 	return streams(card.driver) || copies(card.driver);
 }
@@ -78,7 +80,7 @@ static struct card find_and_bind(enum driver driver)
 {
 	struct card card = { .driver = driver, .module = "peerdma-pci", .node = PCI0 };
 
-	if (is_xdma(card)) {
+	if (has_channels(card)) {
 		card.address = pci_find(0x10ee, 0x7024, copies(driver));
 		card.module = "peerdma-xdma";
 		card.node = streams(driver) ? XDMA0 : XDMA1;
@@ -97,12 +99,21 @@ struct card card_prepare(enum driver driver)
 {
 	struct card card;
 
+	if (driver >= LITEPCIE_STREAM) {
+		card = (struct card){ driver, litepcie_address(0), "peerdma-litepcie", LITEPCIE0,
+				      litepcie_bench(0) };
+		litepcie_bind(0);
+		/* An orderly removal takes five seconds, and must still meet a packet. */
+		peerdma_write32(card.registers, XDMA_USER_RATE, LENGTH / 10);
+		return card;
+	}
+
 	/* A card takes the lowest free number, so the first must be there before the second. */
 	if (copies(driver))
 		find_and_bind(XDMA_STREAM);
 	card = find_and_bind(driver);
 	card.registers = pci_map(card.address, 0, 4 * KIB);
-	if (is_xdma(card))
+	if (has_channels(card))
 		peerdma_write32(card.registers, XDMA_USER_RATE,
 				streams(driver) ? LENGTH / 2 : 16 * LENGTH);
 	return card;
@@ -112,15 +123,16 @@ bool is_silent(struct card card, unsigned channel)
 {
 	if (!is_bus_master(card.address))
 		return true;
-	if (!is_xdma(card))
+	if (!has_channels(card))
 		return !(peerdma_read32(card.registers, GRABBER_STATUS) & GRABBER_STATUS_BUSY);
 	return !(peerdma_read32(card.registers, XDMA_USER_C2H(channel) + XDMA_CH_STATE) &
-		 (XDMA_STATE_RUN | XDMA_STATE_BUSY));
+		 (XDMA_STATE_RUN | XDMA_STATE_BUSY | LITEPCIE_STATE_MID_PACKET));
 }
 
 uint64_t card_resets(struct card card)
 {
-	return peerdma_read32(card.registers, is_xdma(card) ? XDMA_USER_RESETS : GRABBER_RESETS);
+	return peerdma_read32(card.registers,
+			      has_channels(card) ? XDMA_USER_RESETS : GRABBER_RESETS);
 }
 
 void set_channel(struct card card, unsigned channel, unsigned offset, uint32_t value)
@@ -130,7 +142,7 @@ void set_channel(struct card card, unsigned channel, unsigned offset, uint32_t v
 
 void never_stop(struct card card, unsigned channel)
 {
-	if (is_xdma(card))
+	if (has_channels(card))
 		set_channel(card, channel, XDMA_CH_HOSTILE, XDMA_HOSTILE_NEVER_STOP);
 	else
 		peerdma_write32(card.registers, GRABBER_NEVER_STOP, 1);
@@ -139,7 +151,7 @@ void never_stop(struct card card, unsigned channel)
 static uint32_t bytes_moved(const struct engine *engine)
 {
 	return peerdma_read32(engine->card.registers,
-			      is_xdma(engine->card) ?
+			      has_channels(engine->card) ?
 				      XDMA_USER_C2H(engine->channel) + XDMA_CH_BYTES :
 				      GRABBER_BYTES_WRITTEN);
 }
@@ -205,10 +217,10 @@ struct engine engine_new(struct card card, enum kind kind, unsigned channel)
 
 	if (streams(card.driver))
 		engine.control = control_new(NULL, SLOTS);
-	if (card.driver == XDMA_STREAM)
+	if (card.driver == XDMA_STREAM || card.driver == LITEPCIE_STREAM)
 		engine.stream = MUST(create_list(engine.ctx, &engine.map, 1, engine.control, FRAME,
 						 SLOTS, channel, &engine.stream_fd));
-	else if (card.driver == XDMA_LIST)
+	else if (streams(card.driver))
 		make_list(&engine);
 	else if (card.driver == XDMA_QUEUE)
 		engine.queue = MUST(
@@ -275,6 +287,10 @@ void engine_run(struct engine *engine)
 		OK(grabber_arm(engine, LENGTH));
 	}
 	EVENTUALLY(bytes_moved(engine) != before);
+	if (engine->card.driver >= LITEPCIE_STREAM)
+		EVENTUALLY(
+			peerdma_read32(engine->card.registers, XDMA_USER_C2H(0) + XDMA_CH_STATE) &
+			LITEPCIE_STATE_MID_PACKET);
 }
 
 /* Returns the last transfer's result. */

@@ -23,6 +23,9 @@ enum driver {
 	/* Further ways to use the first two. */
 	XDMA_LIST = DRIVERS,
 	XDMA_QUEUE,
+	/* On a machine that has this card alone. */
+	LITEPCIE_STREAM,
+	LITEPCIE_LIST,
 	WAYS,
 };
 
@@ -41,7 +44,7 @@ struct engine {
 	int ctx; /* for KERNEL_API, the driver's own node; the rest is then unused */
 	int dev, buf, map;
 	int stream, stream_fd;
-	int others; /* for XDMA_LIST, the buffer that has all slots but one */
+	int others; /* for a list, the buffer that has all slots but one */
 	int queue;
 	struct peerdma_control *control;
 	void *bar;

@@ -3,7 +3,8 @@
  * Each ending, for each kind of memory and each driver, idle and in mid-transfer. The card itself
  * must say that it has stopped, nothing may stay pinned, and no poison may be damaged.
  *
- * With STRIDE=n only every nth cell runs, starting at FIRST.
+ * A machine with a LitePCIe card runs that card's column, in which an ending meets a packet on its
+ * way out of the gateware. With STRIDE=n only every nth cell runs, starting at FIRST.
  */
 #include <signal.h>
 
@@ -363,7 +364,7 @@ static void run_cell(void)
 
 static bool applies(void (*end)(void), enum driver driver, enum kind kind)
 {
-	if (!kind_exists(kind))
+	if (!kind_exists(kind) || has_litepcie() != (driver >= LITEPCIE_STREAM))
 		return false;
 	/* The kernel API has no handles, and no flags for a pin. */
 	if (driver == KERNEL_API &&

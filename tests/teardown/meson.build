@@ -62,6 +62,18 @@ foreach iommu : ['strict', 'lazy', 'off']
   boots += [['teardown-matrix-' + iommu, 'slow', rig + ['--iommu', iommu], ['test-matrix']]]
 endforeach
 
+litepcie = ['--card', 'litepcie']
+dangers = 'test-matrix cuda_free_or_munmap process_kill surprise_removal'
+foreach iommu : ['strict', 'off']
+  boots += [
+    ['teardown-litepcie-' + iommu, 'quick', litepcie + ['--iommu', iommu],
+     ['STRIDE=3 ' + dangers, 'STRIDE=13 test-matrix ' + in_place]],
+    ['teardown-litepcie-all-' + iommu, 'slow', litepcie + ['--iommu', iommu], ['test-matrix']],
+  ]
+endforeach
+boots += [['teardown-litepcie-sanitizer', 'slow', litepcie + ['--kernel', 'debug'],
+           ['STRIDE=5 test-matrix ' + in_place]]]
+
 test('teardown-model', find_program('test-model'), suite: 'quick', timeout: 1800)
 test(
   'kernel-coverage',

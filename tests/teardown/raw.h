@@ -14,6 +14,7 @@
 #define NOBODY 1000
 #define XDMA0 "/dev/peerdma-xdma0"
 #define XDMA1 "/dev/peerdma-xdma1"
+#define LITEPCIE0 "/dev/peerdma-litepcie0"
 #define PCI0 "/dev/peerdma-pci0"
 
 /* As in REQUEST(ctx, START, id, .id = dev), for a command whose reply does not matter. */
