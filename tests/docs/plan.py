@@ -22,9 +22,9 @@ from ways import (
     udev_rule,
 )
 
-# The card is 01:00.0, the GPU 02:00.0 and the drive 03:00.0.
+# The card is 01:00.0, the GPU 02:00.0, the drive 03:00.0 and the LitePCIe card 04:00.0.
 MACHINE = [
-    *("--tests", "--card", "c2h=4", "--device", "nvme"),
+    *("--tests", "--card", "c2h=4", "--device", "nvme", "--device", "litepcie"),
     *("--module", "my-driver", "--module", ROOT / "tests/lab/gpu-consumer"),
     *("--program", "my-test.c", "--program", "program.c"),
 ]
@@ -94,7 +94,18 @@ RULES = [
         by_test("examples/cuda/classify.py", "for result in camera.loop("),
         language="python",
     ),
+    Rule(
+        r"self\.add_pcie",
+        by_test("lab/litepcie/design.py", "WholeFrames(framed, whole, dma.writer.enable)"),
+        language="python",
+    ),
     # The command. What is long or endless is cut short.
+    Rule(
+        "sudo peerdma bind .* --csr",
+        in_guest,
+        {"0000:03:00.0": "0000:04:00.0", "csr.csv": "/etc/lab/litepcie0/csr.csv"},
+        "is litepcie0",
+    ),
     Rule("peerdma capture.* --frames 1000 .*--verify", in_guest, {"1000": "10"}, CHECKED),
     Rule(r"peerdma capture.* \| analyse", in_guest, {"03:00.0": "01:00.0 -n 2"}, "8388608"),
     Rule("peerdma capture.* --verify", in_guest, prints=CHECKED),
