@@ -240,13 +240,33 @@ ON_EACH_BUILD(a_card_whose_interrupts_do_not_arrive_is_polled)
 	capture_release(capture);
 }
 
+/* The program has queued enough, so only the driver can see that the table ran empty. */
+ON_EACH_BUILD(a_table_that_is_refilled_too_late_counts_as_starvation)
+{
+	struct capture capture =
+		capture_create(NULL, CONFIG(.frame_size = 256, .slots = 400, .limit = 400));
+	int flagged = 0;
+
+	peerdma_write32(bench, XDMA_USER_CARD_HOSTILE, XDMA_CARD_MUTE);
+	OK(peerdma_stream_start(capture.stream));
+	EVENTUALLY(stream_stats(capture.stream).frames == 400);
+	for (int i = 0; i < 400; i++)
+		flagged += next_frame(capture.stream)->flags == PEERDMA_FRAME_STARVED;
+	EQ(flagged, 1);
+	capture_release(capture);
+}
+
 static void check_failure_and_recovery(struct capture capture)
 {
 	struct peerdma_frame *frame;
+	uint64_t next = 0;
 	int err;
 
 	while (!(err = peerdma_stream_acquire(capture.stream, WAIT_MS, &frame))) {
-		check_frame(capture.buf, frame);
+		uint64_t number = check_frame(capture.buf, frame);
+
+		EQ(number, next ?: number);
+		next = number + 1;
 		OK(peerdma_stream_queue(capture.stream, frame));
 	}
 	EQ(err, -EIO);
@@ -260,10 +280,10 @@ ON_EACH_BUILD(no_frame_is_made_up_after_a_reset_of_the_link)
 {
 	struct capture capture = capture_create(NULL, CONFIG(.frame_size = 4 * KIB, .slots = 200));
 
-	peerdma_write32(bench, XDMA_USER_RATE, 200 * 1000);
+	peerdma_write32(bench, XDMA_USER_RATE, 4 * 1000 * 1000);
 	OK(peerdma_stream_start(capture.stream));
-	check_frames(capture.stream, capture.buf, 2);
-	OK(shell("echo 1 >/sys/bus/pci/devices/%s/reset", litepcie_address(card_number)));
+	OK(shell("(sleep 0.3; echo 1 >/sys/bus/pci/devices/%s/reset) &",
+		 litepcie_address(card_number)));
 	check_failure_and_recovery(capture);
 }
 
