@@ -108,10 +108,7 @@ static bool tell_misfit(const char *address, const char *csr)
 	while (file && fgets(line, sizeof(line), file)) {
 		line[strcspn(line, "\n")] = '\0';
 		if (!strncmp(line, address, length) && strlen(line) > length + 1)
-			told = complain(
-				"%s does not fit %s: %s. Give the map of the build that the card "
-				"runs",
-				csr, address, line + length + 1);
+			told = complain("%s does not fit %s: %s", csr, address, line + length + 1);
 	}
 	if (file)
 		fclose(file);
@@ -138,14 +135,20 @@ static int hand_over(struct pci_function *fn, const char *driver, const char *cs
 
 static int bind_litepcie(struct pci_function *fn, const char *csr, bool force)
 {
-	char *map = litepcie_describe(csr, fn->address);
+	bool is_named;
+	char *map = litepcie_describe(csr, fn->address, &is_named);
 	int err = map ? check_may_move(fn, force) ?: load_driver(LITEPCIE_DRIVER) : EXIT_FAILURE;
 
 	if (!err && write_text(LITEPCIE_FOLDER, "maps", map))
 		err = complain(LITEPCIE_DRIVER " did not take the map: %s; upgrade the modules",
 			       strerror(errno));
 	free(map);
-	return err ?: hand_over(fn, LITEPCIE_DRIVER, csr);
+	err = err ?: hand_over(fn, LITEPCIE_DRIVER, csr);
+	if (!err && !is_named)
+		complain("%s has no identifier, so nothing shows that it is of the build that %s "
+			 "runs; give the design an ident, with ident_version=True",
+			 csr, fn->address);
+	return err;
 }
 
 int run_bind(const struct command *command, char **argv)

@@ -213,8 +213,12 @@ bool session_may_wait(struct session *s, double since)
 
 	session_fail(s,
 		     "%s moved no data in %g s; check what is connected to channel %" PRIu64
-		     ", or raise --timeout",
-		     s->device, s->timeout, s->channel);
+		     ", or raise --timeout%s",
+		     s->device, s->timeout, s->channel,
+		     strcmp(s->device_info.driver, "peerdma-litepcie") != 0 ?
+			     "" :
+			     ". This card shows only whole pieces of a frame, so a slow source "
+			     "needs a smaller --frame-size");
 	return false;
 }
 

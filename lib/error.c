@@ -53,8 +53,8 @@ static const char *meaning(int err)
 		return "an engine of the device is in use, or has not stopped";
 	case EXDEV:
 		return "the card corrupts its packets if channels that run together use memory both below "
-		       "and above 4 GiB; run one at a time, give all of them GPU memory, or turn the "
-		       "IOMMU on and map less than 4 GiB";
+		       "and above 4 GiB; run one at a time, or give all of them GPU memory and let "
+		       "none drop, as dropped frames go to host memory";
 	case EDQUOT:
 		return "RLIMIT_MEMLOCK is used up; raise it with ulimit -l";
 	case EMFILE:

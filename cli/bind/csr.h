@@ -43,7 +43,10 @@ int csr_add(struct csr_map *map, enum csr_kind kind, const char *name, const cha
 /* csr-json.c */
 int csr_parse_json(struct csr_map *map, const char *text);
 
-/* litepcie.c: what peerdma-litepcie takes for the card at @address, to be freed; or NULL. */
-char *litepcie_describe(const char *csr_path, const char *address);
+/*
+ * litepcie.c: what peerdma-litepcie takes for the card at @address, to be freed; or NULL.
+ * @is_named tells whether the map has an identifier to compare with the card's.
+ */
+char *litepcie_describe(const char *csr_path, const char *address, bool *is_named);
 
 #endif

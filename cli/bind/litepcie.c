@@ -24,12 +24,14 @@ struct description {
 	FILE *out;
 	uint64_t origin; /* the address of BAR 0's first byte on the design's bus */
 	uint32_t user_lines;
+	bool is_named;
 };
 
 /* A range of the map, and whether programs may use it. */
 struct range {
 	uint64_t start, end;
-	bool is_users;
+	const char *name;
+	bool is_block, is_users;
 };
 
 /* Of a register's lowest 32 bits, which come last; or 0 if there is none. */
@@ -73,7 +75,7 @@ static int describe_card(struct description *d, const char *address)
 	return check_addresses(d);
 }
 
-static void describe_identifier(const struct description *d)
+static bool describe_identifier(const struct description *d)
 {
 	const struct csr_entry *block = csr_find(d->map, CSR_BLOCK, "identifier_mem");
 	const struct csr_entry *name = csr_find(d->map, CSR_CONSTANT, "config_identifier");
@@ -85,6 +87,7 @@ static void describe_identifier(const struct description *d)
 			letters[count++] = (char)tolower((unsigned char)*at);
 	if (block && count)
 		fprintf(d->out, "identifier %" PRIx64 " %s\n", offset_of(d, block), letters);
+	return block && count;
 }
 
 /* The driver knows the writer's registers by their order, which older releases did not have. */
@@ -203,25 +206,38 @@ static bool matches(const char *name, const char *const *patterns)
 	return false;
 }
 
-/* The kernel keeps the core, the design's reset, and what can load another design. */
-static bool is_users(const char *name)
+/*
+ * The kernel keeps the core, and LiteX's own blocks that reset the design, load another one, master
+ * its bus, or give the console of a CPU that can do all this.
+ */
+static void find_owners(struct range *ranges, size_t count)
 {
-	static const char *const kept[] = { "pcie*", "ctrl", "ctrl_*", "*icap*", "*flash*", NULL };
+	static const char *const kept_blocks[] = {
+		"pcie*", "ctrl", "crg*", "*icap*", "*flash*", "uart*", "*2mem*", "*mem2*", NULL,
+	};
+	static const char *const kept[] = { "pcie*", "ctrl_*", NULL };
 	static const char *const harmless[] = {
 		"ctrl_scratch",		 "ctrl_bus_errors",	"pcie_dma*_synchronizer_*",
 		"pcie_dma*_buffering_*", "pcie_dma*_monitor_*", NULL,
 	};
+	uint64_t kept_until = 0;
 
-	return !matches(name, kept) || matches(name, harmless);
+	for (struct range *r = ranges; r < ranges + count; r++) {
+		if (r->is_block && matches(r->name, kept_blocks))
+			kept_until = r->end;
+		r->is_users = matches(r->name, harmless) ||
+			      (r->start >= kept_until && !matches(r->name, kept));
+	}
 }
 
+/* A block comes before its first register. */
 static int compare_ranges(const void *a, const void *b)
 {
 	const struct range *x = a, *y = b;
 
 	if (x->start != y->start)
 		return x->start < y->start ? -1 : 1;
-	return x->is_users - y->is_users;
+	return y->is_block - x->is_block;
 }
 
 /* A block's range ends where the next thing that is not the user's begins. */
@@ -265,10 +281,11 @@ static int describe_user_registers(const struct description *d)
 		uint64_t size = entry->kind == CSR_BLOCK ? BLOCK_SIZE : WORD * entry->size;
 
 		if (entry->kind <= CSR_REGISTER)
-			ranges[count++] =
-				(struct range){ start, start + size, is_users(entry->name) };
+			ranges[count++] = (struct range){ start, start + size, entry->name,
+							  entry->kind == CSR_BLOCK };
 	}
 	qsort(ranges, count, sizeof(*ranges), compare_ranges);
+	find_owners(ranges, count);
 	err = write_ranges(d, ranges, count);
 	free(ranges);
 	return err;
@@ -280,11 +297,11 @@ static int describe(struct description *d, const char *address)
 
 	if (err)
 		return err;
-	describe_identifier(d);
+	d->is_named = describe_identifier(d);
 	return describe_user_registers(d);
 }
 
-char *litepcie_describe(const char *csr_path, const char *address)
+char *litepcie_describe(const char *csr_path, const char *address, bool *is_named)
 {
 	struct csr_map map;
 	struct description d = { .map = &map, .user_lines = UINT32_MAX };
@@ -299,6 +316,7 @@ char *litepcie_describe(const char *csr_path, const char *address)
 	if (d.out && fclose(d.out) && !err)
 		err = complain("out of memory");
 	csr_free(&map);
+	*is_named = d.is_named;
 	if (!err)
 		return text;
 	free(text);

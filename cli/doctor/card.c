@@ -114,7 +114,7 @@ static void check_driver(struct doctor *d, const struct card *card, const struct
 	else
 		check_end(r, VERDICT_OK, "%s has it%s%s", card->info.driver,
 			  !strcmp(card->info.driver, "peerdma-litepcie") ?
-				  ", with a CSR map that fits" :
+				  ", by its CSR map" :
 				  "",
 			  card->info.capabilities & PEERDMA_CAN_SKIP_SYNC ?
 				  "" :

@@ -125,6 +125,17 @@ ON_EACH_BUILD(no_pulse_is_lost_while_the_program_is_busy)
 	capture_release(capture);
 }
 
+/* With @rows added to the card's map. */
+static void bind_again(const char *rows)
+{
+	rig_close(rig);
+	EQ(shell("{ cat /etc/lab/litepcie%u/csr.csv; printf '%s'; } >/tmp/csr.csv && "
+		 "peerdma bind %s --driver litepcie --csr /tmp/csr.csv",
+		 card_number, rows, litepcie_address(card_number)),
+	   0);
+	rig = rig_open(litepcie_address(card_number));
+}
+
 CASE(a_synchronizer_is_left_in_the_mode_that_a_program_has_chosen)
 {
 	struct capture capture;
@@ -146,6 +157,26 @@ CASE(a_synchronizer_is_left_in_the_mode_that_a_program_has_chosen)
 
 	put("pcie_dma0_synchronizer_enable", 0);
 	capture_check(capture, 4);
+
+	put("pcie_dma0_synchronizer_enable", 2);
+	bind_again("");
+	capture_check(capture_create(NULL, (struct peerdma_stream_config){ .frame_size = 4 * KIB }), 4);
+}
+
+CASE(blocks_of_litex_that_can_take_over_the_design_stay_with_the_kernel)
+{
+	uint32_t value;
+
+	rig = rig_open(litepcie_address(card_number));
+	bind_again("csr_base,uart,0xa000,,\n"
+		   "csr_base,sdcard_block2mem,0xa800,,\n"
+		   "csr_register,sdcard_block2mem_dma_base,0xa800,2,rw\n"
+		   "csr_base,camera,0xb000,,\n"
+		   "csr_register,camera_flash_enable,0xb000,1,rw\n");
+	check_kept(0xa000);
+	check_kept(0xa804);
+	OK(peerdma_device_read32(rig.dev, 0, 0xb000, &value));
+	bind_again("");
 }
 
 CASE(the_same_calls_reach_an_xdma_cards_user_bar)

@@ -59,13 +59,23 @@ static int open_bar(struct litepcie_card *card)
 	int err;
 
 	if (!(pci_resource_flags(pdev, 0) & IORESOURCE_MEM))
-		return litepcie_refuse(card, "it has no memory BAR 0");
+		return litepcie_refuse(card, "it has no memory BAR 0; check its address with lspci -D");
 	err = pcim_enable_device(pdev) ?: pcim_iomap_regions(pdev, BIT(0), KBUILD_MODNAME);
 	if (err)
 		return err;
 	card->regs = pcim_iomap_table(pdev)[0];
 	pci_clear_master(pdev);
 	return 0;
+}
+
+/* A mode that was left from before would keep each capture waiting for its signal. */
+static void clear_synchronizers(struct litepcie_card *card)
+{
+	unsigned int i;
+
+	for (i = 0; i < card->map.nr_channels; i++)
+		if (card->map.channels[i].sync_mode)
+			writel(0, card->regs + card->map.channels[i].sync_mode);
 }
 
 static int probe_with_map(struct litepcie_card *card)
@@ -86,6 +96,7 @@ static int probe_with_map(struct litepcie_card *card)
 	if (err)
 		return err;
 
+	clear_synchronizers(card);
 	desc.depth = card->depth;
 	card->engine = peerdma_engine_alloc(card->pdev, &desc, card);
 	if (IS_ERR(card->engine))

@@ -23,11 +23,11 @@ static int check_place(struct litepcie_card *card, u32 offset, u32 size)
 	unsigned int i;
 
 	if (!is_in_bar(card, offset, size))
-		return litepcie_refuse(card, "%#x is no register in its BAR 0 of %llu bytes", offset,
+		return litepcie_misfit(card, "%#x is no register in its BAR 0 of %llu bytes", offset,
 				       (u64)pci_resource_len(card->pdev, 0));
 	for (i = 0; i < map->nr_ranges; i++)
 		if (offset < map->ranges[i].end && map->ranges[i].start < offset + size)
-			return litepcie_refuse(card, "the map has two blocks at %#x", offset);
+			return litepcie_misfit(card, "the map has two blocks at %#x", offset);
 	return 0;
 }
 
@@ -49,11 +49,11 @@ static int check_places(struct litepcie_card *card)
 		for (k = 0; k < i; k++)
 			if (map->channels[k].base == map->channels[i].base ||
 			    map->lines[k] == map->lines[i])
-				return litepcie_refuse(card,
+				return litepcie_misfit(card,
 						       "the map gives two channels one address or interrupt");
 		if (!is_in_bar(card, map->channels[i].sync_bypass, sizeof(u32)) ||
 		    !is_in_bar(card, map->channels[i].sync_mode, sizeof(u32)))
-			return litepcie_refuse(card, "a synchronizer is not in its BAR 0");
+			return litepcie_misfit(card, "a synchronizer is not in its BAR 0");
 		err = check_place(card, map->channels[i].base, LITEPCIE_WRITER_SIZE);
 	}
 	return err;
@@ -70,7 +70,7 @@ static int check_identifier(struct litepcie_card *card)
 	if (!*wanted)
 		return 0;
 	if (!is_in_bar(card, card->map.identifier_at, LITEPCIE_IDENTIFIER_MAX * sizeof(u32)))
-		return litepcie_refuse(card, "the identifier is not in its BAR 0");
+		return litepcie_misfit(card, "the identifier is not in its BAR 0");
 
 	for (i = 0; i < LITEPCIE_IDENTIFIER_MAX; i++) {
 		u32 letter = readl(card->regs + card->map.identifier_at + i * sizeof(u32));
@@ -84,8 +84,8 @@ static int check_identifier(struct litepcie_card *card)
 	if (same && !*wanted)
 		return 0;
 	if (!*name)
-		return litepcie_refuse(card, "it has no identifier at %#x", card->map.identifier_at);
-	return litepcie_refuse(card, "it runs another build, \"%s\"", name);
+		return litepcie_misfit(card, "it has no identifier at %#x", card->map.identifier_at);
+	return litepcie_misfit(card, "it runs another build, \"%s\"", name);
 }
 
 static int read_writer(struct litepcie_card *card, unsigned int channel)
@@ -96,10 +96,10 @@ static int read_writer(struct litepcie_card *card, unsigned int channel)
 
 	if (enable > (LITEPCIE_RUN | LITEPCIE_IDLE) || readl(regs + LITEPCIE_LOOP) > 1 ||
 	    readl(regs + LITEPCIE_CLEAR) > 1 || readl(regs + LITEPCIE_LENGTH) & ~LITEPCIE_LENGTH_BITS)
-		return litepcie_refuse(card, "it has no DMA channel at %#x", base);
+		return litepcie_misfit(card, "it has no DMA channel at %#x", base);
 	if (!enable)
 		return litepcie_refuse(card,
-				       "it has no DMA channel at %#x, or one from before LitePCIe 2023.04, which cannot say that it has stopped",
+				       "it has no DMA channel at %#x, or one that cannot say that it has stopped; give the map of its build, which needs LitePCIe 2023.04 or later",
 				       base);
 	return 0;
 }
@@ -111,9 +111,9 @@ static int read_msix(struct litepcie_card *card)
 
 	if (card->map.irq != LITEPCIE_MSIX)
 		return pdev->msi_cap || !pdev->msix_cap ? 0 :
-		       litepcie_refuse(card, "it has MSI-X, and the map has MSI");
+		       litepcie_misfit(card, "it has MSI-X, and the map has MSI");
 	if (!pdev->msix_cap)
-		return litepcie_refuse(card, "it has no MSI-X, and the map has");
+		return litepcie_misfit(card, "it has no MSI-X, and the map has");
 	pci_read_config_dword(pdev, pdev->msix_cap + PCI_MSIX_TABLE, &table);
 	if (table != card->map.msix_table)
 		return litepcie_refuse(card,
@@ -142,7 +142,7 @@ static int try_writer(struct litepcie_card *card, unsigned int channel)
 	writel(0, regs + LITEPCIE_ENABLE);
 	usleep_range(1000, 2000);
 	if (readl(regs + LITEPCIE_ENABLE) != LITEPCIE_IDLE)
-		return litepcie_refuse(card, "its channel at %#x does not stop",
+		return litepcie_refuse(card, "its channel at %#x does not stop; load its bitstream again",
 				       card->map.channels[channel].base);
 
 	if (keeps(regs + LITEPCIE_LENGTH, U32_MAX, LITEPCIE_LENGTH_BITS)) {
@@ -155,7 +155,7 @@ static int try_writer(struct litepcie_card *card, unsigned int channel)
 		litepcie_clear(card, channel);
 	}
 	if (depth < 2 || readl(regs + LITEPCIE_LEVEL))
-		return litepcie_refuse(card, "it has no table of descriptors at %#x",
+		return litepcie_misfit(card, "it has no table of descriptors at %#x",
 				       card->map.channels[channel].base);
 	card->depth = min_not_zero(card->depth, depth);
 	return 0;
@@ -171,7 +171,7 @@ static int try_interrupts(struct litepcie_card *card)
 		lines |= BIT(map->lines[i]);
 	if (!keeps(card->regs + map->irq_enable, lines, lines) ||
 	    (map->irq == LITEPCIE_MSI && !keeps(card->regs + map->irq_clear, lines, lines)))
-		return litepcie_refuse(card, "it has no such interrupt block at %#x", map->irq_enable);
+		return litepcie_misfit(card, "it has no such interrupt block at %#x", map->irq_enable);
 	writel(0, card->regs + map->irq_enable);
 	return 0;
 }

@@ -100,6 +100,8 @@ struct litepcie_card {
 
 #define litepcie_refuse(card, ...) \
 	(snprintf((card)->problem, LITEPCIE_PROBLEM_SIZE, __VA_ARGS__), -EINVAL)
+#define litepcie_misfit(card, format, ...) \
+	litepcie_refuse(card, format "; give the map of the build that the card runs", ##__VA_ARGS__)
 
 /* map.c */
 extern const struct attribute_group *litepcie_driver_groups[];
