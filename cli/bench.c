@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* peerdma bench: runs each benchmark that this machine allows, and reports it. */
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +10,7 @@
 /* bench_scale is first: its forked helpers cannot use CUDA once this process has started it. */
 static const struct benchmark *const benchmarks[] = {
 	&bench_scale, &bench_latency, &bench_capture, &bench_interrupts,
-	&bench_delay, &bench_memory,  &bench_copy,
+	&bench_delay, &bench_memory,  &bench_copy,    &bench_loop,
 };
 
 static const char *const outcome_names[] = {
@@ -32,6 +33,9 @@ void bench_add(struct bench_report *report, struct bench_result result, double *
 	result.samples = count;
 	result.median = samples[count / 2];
 	result.p99 = samples[(count * 99 + 99) / 100 - 1];
+	result.p999 = samples[(count * 999 + 999) / 1000 - 1];
+	result.worst = samples[count - 1];
+	histogram_fill(&result, samples, count);
 	if (report->count < ARRAY_SIZE(report->results))
 		report->results[report->count++] = result;
 }
@@ -61,9 +65,14 @@ static const struct bench_result *find_baseline(const struct bench_report *repor
 
 static void show_table(const struct benchmark *benchmark, const struct bench_report *report)
 {
+	bool tail = benchmark->shows_tail;
+
 	printf("%s on %s\n%s, in %s\n\n", benchmark->name, report->hardware, benchmark->what,
 	       benchmark->unit);
-	printf("%-48s %10s %12s %12s %9s\n", "", "SIZE", "MEDIAN", "99TH", "RATIO");
+	printf("%-48s %10s %12s %12s", "", "SIZE", "MEDIAN", tail ? "99.9TH" : "99TH");
+	if (tail)
+		printf(" %12s %9s", "WORST", "SAMPLES");
+	printf(" %9s\n", "RATIO");
 	for (size_t i = 0; i < report->count; i++) {
 		const struct bench_result *result = &report->results[i];
 		const struct bench_result *baseline = find_baseline(report, result);
@@ -71,7 +80,9 @@ static void show_table(const struct benchmark *benchmark, const struct bench_rep
 
 		printf("%-48s %10s %12.2f %12.2f", result->description,
 		       result->bytes ? human_size((double)result->bytes, size) : "", result->median,
-		       result->p99);
+		       tail ? result->p999 : result->p99);
+		if (tail)
+			printf(" %12.2f %9" PRIu64, result->worst, result->samples);
 		if (baseline)
 			printf(" %8.2fx", result->median / baseline->median);
 		putchar('\n');
@@ -92,6 +103,8 @@ static void show_results_json(struct json *json, const struct bench_report *repo
 		json_count(json, "samples", result->samples);
 		json_number(json, "median", result->median);
 		json_number(json, "p99", result->p99);
+		json_number(json, "p999", result->p999);
+		json_number(json, "worst", result->worst);
 		if (baseline) {
 			json_text(json, "baseline", baseline->name);
 			json_number(json, "ratio", result->median / baseline->median);
@@ -145,6 +158,8 @@ static int run_all(const char *name, const struct bench_options *options, struct
 		else if (outcome == BENCH_RAN)
 			show_table(benchmark, &report);
 
+		if (outcome == BENCH_RAN && options->picture)
+			status = histogram_save(options->picture, benchmark, &report);
 		if (outcome == BENCH_FAILED || (outcome == BENCH_SKIPPED && name))
 			status = complain("%s %s: %s", benchmark->name, outcome_names[outcome],
 					  report.problem);
@@ -154,17 +169,32 @@ static int run_all(const char *name, const struct bench_options *options, struct
 	return status;
 }
 
+/* Only a card that was named for the loop is sent any data. */
+static void check_loop_options(const struct command *command, const char *name,
+			       struct bench_options *options)
+{
+	const char *ending = options->picture ? strrchr(options->picture, '.') : NULL;
+
+	options->names_loop = name && !strcmp(name, bench_loop.name);
+	if (!options->names_loop && (options->picture || options->channel != BENCH_NOT_GIVEN ||
+				     options->cpu != BENCH_NOT_GIVEN))
+		usage_error(command, "--channel, --cpu and --picture go with the benchmark loop");
+	if (options->picture && (!ending || strcasecmp(ending, ".svg") != 0))
+		usage_error(command, "--picture %s: the histogram is SVG, so end its name in .svg",
+			    options->picture);
+}
+
 int run_bench(const struct command *command, char **argv)
 {
-	struct bench_options chosen = { .samples = 1000 };
+	struct bench_options chosen = { .samples = 1000, .channel = BENCH_NOT_GIVEN, .cpu = BENCH_NOT_GIVEN };
 	struct json json = { stdout };
 	const char *name = NULL;
 	bool as_json = false;
 	const struct argument options[] = {
 		{ "[BENCHMARK]", NULL,
-		  "latency, capture, interrupts, delay, memory, scale or copy (default: all that can run)",
+		  "latency, loop, capture, interrupts, delay, memory, scale or copy (default: all that can run)",
 		  OPTION_TEXT, &name },
-		{ "--device", "DEVICE", "the card (default: the first)", OPTION_TEXT,
+		{ "--device", "DEVICE", "the card (default: the first; for loop, soft)", OPTION_TEXT,
 		  &chosen.device },
 		{ "--frame-size", "SIZE", "that the card sends (default: try several)", OPTION_SIZE,
 		  &chosen.frame_size },
@@ -172,6 +202,12 @@ int run_bench(const struct command *command, char **argv)
 		  &chosen.gpu },
 		{ "--samples", "N", "for each figure (default: 1000)", OPTION_NUMBER,
 		  &chosen.samples, 1, 1000000 },
+		{ "--channel", "N", "for loop: the one that loops back (default: 0; on soft, 1)",
+		  OPTION_NUMBER, &chosen.channel, 0, UINT32_MAX },
+		{ "--cpu", "N", "for loop: where a pair's thread runs (default: anywhere)",
+		  OPTION_NUMBER, &chosen.cpu, 0, UINT32_MAX },
+		{ "--picture", "FILE.svg", "for loop: draw the histogram", OPTION_TEXT,
+		  &chosen.picture },
 		{ "--json", NULL, "report as JSON", OPTION_FLAG, &as_json },
 		{ 0 },
 	};
@@ -180,6 +216,7 @@ int run_bench(const struct command *command, char **argv)
 	parse_options(command, options, argv);
 	if (name && !is_known(name))
 		usage_error(command, "'%s' is not a benchmark", name);
+	check_loop_options(command, name, &chosen);
 	if (!as_json)
 		return run_all(name, &chosen, NULL);
 

@@ -8,6 +8,7 @@ peerdma_command = executable(
   files('cpu-clock.c', 'frame-file.c', 'output.c', 'pci.c', 'session.c', 'signals.c', 'sysfs.c'),
   files('bench/capture.c', 'bench/card-rig.c', 'bench/copy.c', 'bench/cuda-kernels.c'),
   files('bench/job.c', 'bench/latency.c', 'bench/memory.c', 'bench/scale.c'),
+  files('bench/histogram.c', 'bench/loop.c', 'bench/loop-gpu.c', 'bench/loopback.c'),
   files('bind/csr.c', 'bind/csr-json.c', 'bind/litepcie.c'),
   files('doctor/access.c', 'doctor/card.c', 'doctor/gpu.c', 'doctor/iommu.c', 'doctor/module.c'),
   files('doctor/nvidia-queries.c', 'doctor/path.c', 'doctor/pci-tree.c', 'doctor/report.c'),
@@ -15,6 +16,6 @@ peerdma_command = executable(
   cli_parts,
   pci_function_source,
   c_args: jansson.found() ? ['-DHAVE_JANSSON'] : [],
-  dependencies: [peerdma, threads, dl, jansson],
+  dependencies: [peerdma, threads, dl, jansson, meson.get_compiler('c').find_library('m')],
   install: true,
 )

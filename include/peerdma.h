@@ -889,6 +889,7 @@ int peerdma_transfer_queue_release(struct peerdma_transfer_queue *queue);
 /* Streams. Their flags are this one and PEERDMA_STREAM_* of the uAPI. */
 
 #define PEERDMA_STREAM_CONTIGUOUS (1U << 16) /* each slot is one bus segment, or -EFBIG */
+#define PEERDMA_MAX_SPIN_US 1000000U
 
 /**
  * struct peerdma_stream_config - the shape of a stream; 0 is each default
@@ -902,6 +903,9 @@ int peerdma_transfer_queue_release(struct peerdma_transfer_queue *queue);
  * @rate: frames a second that the soft device makes; by default as many as it can
  * @limit: a capture stops by itself so many frames after each start, and takes no more from the
  *	device; a frame with PEERDMA_FRAME_PARTIAL does not count. By default it has no end
+ * @spin_us: how long a wait for a frame or slot spins before it sleeps, up to PEERDMA_MAX_SPIN_US.
+ *	A signal does not end that part of the wait
+ * @reserved: zero
  */
 struct peerdma_stream_config {
 	uint32_t size;
@@ -913,6 +917,8 @@ struct peerdma_stream_config {
 	uint64_t offset;
 	double rate;
 	uint64_t limit;
+	uint32_t spin_us;
+	uint32_t reserved;
 };
 
 /**
@@ -1052,6 +1058,8 @@ int peerdma_stream_acquire(struct peerdma_stream *stream, int timeout_ms,
  * peerdma_stream_queue() - hand a slot to the device; in any order, from any thread
  * @stream: the stream
  * @frame: from peerdma_stream_acquire()
+ *
+ * Makes a system call only to wake an engine that has no slot.
  *
  * Return: 0, -EINVAL as for a length that the device cannot send, or -ESTALE if the memory was
  * revoked while the frame was held.
@@ -1209,6 +1217,113 @@ int peerdma_stream_drop(struct peerdma_stream *stream);
  * Return: 0, or -EBUSY if an engine did not stop; see peerdma_buffer_release().
  */
 int peerdma_stream_release(struct peerdma_stream *stream);
+
+/* Pairs: a playback that answers a capture, one reply for each frame. */
+
+struct peerdma_pair;
+
+#define PEERDMA_PAIR_POLL (1U << 0)   /* the thread takes the place of the card's interrupts */
+#define PEERDMA_PAIR_ON_CPU (1U << 1) /* it runs on the config's CPU alone */
+
+/**
+ * struct peerdma_pair_config - what a pair's thread does; 0 is each default
+ * @size: of this struct
+ * @flags: PEERDMA_PAIR_*
+ * @cpu: with PEERDMA_PAIR_ON_CPU, its number
+ * @reserved: zero
+ * @deadline_ns: a reply that takes longer is a miss; by default none is
+ * @answer: is called on the thread for each frame, and fills the reply. The thread then sends that,
+ *	and queues the frame. By default the program or the GPU has both streams
+ * @arg: for @answer
+ */
+struct peerdma_pair_config {
+	uint32_t size;
+	uint32_t flags;
+	uint32_t cpu;
+	uint32_t reserved;
+	uint64_t deadline_ns;
+	void (*answer)(const struct peerdma_frame *frame, struct peerdma_frame *reply, void *arg);
+	void *arg;
+};
+
+/**
+ * peerdma_pair_create() - start a thread that keeps two streams moving, and times the replies
+ * @capture: a capture that is in no other pair
+ * @playback: likewise, of any device
+ * @config: is copied; may be NULL
+ * @out: receives the pair
+ *
+ * The thread spins, and wakes a starved engine as soon as a GPU has queued a slot. To have only
+ * that for one stream, give NULL for the other. The next slot that is queued for playback counts as
+ * the reply to the next frame that is acquired, and so on.
+ *
+ * The program still starts, stops and releases the streams. Their memory stays while the pair does.
+ *
+ * Return: 0, -EINVAL, -EBUSY, -ESTALE, -ENOMEM, or -EOPNOTSUPP if a driver cannot be polled.
+ */
+int peerdma_pair_create(struct peerdma_stream *capture, struct peerdma_stream *playback,
+			const struct peerdma_pair_config *config, struct peerdma_pair **out);
+
+#define PEERDMA_DELAY_BINS 512U
+#define PEERDMA_DELAYS_RESET (1U << 0) /* count anew from here, as after a warm-up */
+
+/**
+ * struct peerdma_delays - the time from a frame's completion to that of its reply
+ * @size: of this struct
+ * @reserved: zero
+ * @replies: that were timed; the sum of @bins
+ * @misses: replies that took longer than the deadline, or came back without going out whole
+ * @untimed: replies whose times were overwritten while the thread had no CPU
+ * @unanswered: frames that have come, and whose replies have not gone out
+ * @median_ns: the end of the bin that holds it, or @worst_ns if that is less
+ * @p999_ns: likewise, the 99.9th percentile
+ * @worst_ns: exact
+ * @bins: a histogram; see peerdma_delay_bin_ns()
+ */
+struct peerdma_delays {
+	uint32_t size;
+	uint32_t reserved;
+	uint64_t replies;
+	uint64_t misses;
+	uint64_t untimed;
+	uint64_t unanswered;
+	uint64_t median_ns;
+	uint64_t p999_ns;
+	uint64_t worst_ns;
+	uint64_t bins[PEERDMA_DELAY_BINS];
+};
+
+/**
+ * peerdma_pair_get_delays() - read how long the replies have taken, from any thread
+ * @pair: the pair
+ * @flags: PEERDMA_DELAYS_*
+ * @delays: receives the figures
+ *
+ * Return: 0, or -EINVAL. It is also -EINVAL, with the figures, once the thread has ceased to answer
+ * because a reply had a length that cannot be sent.
+ */
+int peerdma_pair_get_delays(struct peerdma_pair *pair, unsigned flags,
+			    struct peerdma_delays *delays);
+
+/**
+ * peerdma_delay_bin_ns() - where a bin of the histogram begins, and the one before it ends
+ * @bin: up to PEERDMA_DELAY_BINS
+ *
+ * A bin is a sixteenth of its start wide at most. The last also has all that is beyond its end.
+ *
+ * Return: nanoseconds.
+ */
+uint64_t peerdma_delay_bin_ns(unsigned bin);
+
+/**
+ * peerdma_pair_release() - end a pair's thread, after the answer in hand
+ * @pair: the pair, or NULL
+ *
+ * It waits for that answer, unless the answer itself calls this.
+ *
+ * Return: 0.
+ */
+int peerdma_pair_release(struct peerdma_pair *pair);
 
 /* The test pattern */
 

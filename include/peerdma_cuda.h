@@ -163,6 +163,34 @@ struct peerdma_cuda_ring {
  */
 int peerdma_cuda_get_ring(struct peerdma_stream *stream, struct peerdma_cuda_ring *ring);
 
+/**
+ * struct peerdma_cuda_pair - a capture and its playback as a resident kernel sees them; pass by value
+ * @size: of this struct
+ * @reserved: zero
+ * @in: the capture
+ * @out: the playback, whose slot with the same index takes the reply
+ */
+struct peerdma_cuda_pair {
+	uint32_t size;
+	uint32_t reserved;
+	struct peerdma_cuda_ring in;
+	struct peerdma_cuda_ring out;
+};
+
+/**
+ * peerdma_cuda_pair_create() - give a capture and a playback to a resident kernel, as a pair
+ * @capture: as for peerdma_cuda_get_ring()
+ * @playback: likewise, on the same GPU
+ * @config: as for peerdma_pair_create(), with no answer; may be NULL
+ * @rings: receives what the kernel needs
+ * @pair: receives the pair
+ *
+ * Return: as those two calls.
+ */
+int peerdma_cuda_pair_create(struct peerdma_stream *capture, struct peerdma_stream *playback,
+			     const struct peerdma_pair_config *config,
+			     struct peerdma_cuda_pair *rings, struct peerdma_pair **pair);
+
 /* Loops: the GPU runs the same work for every frame. */
 
 #define PEERDMA_LOOP_MAX_SLOTS 256U
@@ -221,6 +249,8 @@ struct peerdma_cuda_graph {
  * @playback: a stream that sends each result as a frame; by default the program reads them
  * @spin_us: how long a read spins before it naps
  * @reserved: zero
+ * @pair: gives the loop's streams a pair, with no answer. By default they have none, and a starved
+ *	engine waits for a timer
  */
 struct peerdma_cuda_loop_config {
 	uint32_t size;
@@ -234,6 +264,7 @@ struct peerdma_cuda_loop_config {
 	struct peerdma_stream *playback;
 	uint32_t spin_us;
 	uint32_t reserved;
+	const struct peerdma_pair_config *pair;
 };
 
 /**
@@ -298,6 +329,7 @@ int peerdma_cuda_loop_resume(struct peerdma_cuda_loop *loop);
  * @waiting: frames that have come, and for which the work has not finished
  * @reserved: zero
  * @why: a constant sentence on why the mode is not PEERDMA_LOOP_MODE_GRAPH; or NULL
+ * @pair: for peerdma_pair_get_delays(); it is released with the loop. NULL if there is none
  */
 struct peerdma_cuda_loop_info {
 	uint32_t size;
@@ -308,6 +340,7 @@ struct peerdma_cuda_loop_info {
 	uint32_t waiting;
 	uint32_t reserved;
 	const char *why;
+	struct peerdma_pair *pair;
 };
 
 /**

@@ -35,6 +35,30 @@ static __device__ __forceinline__ bool peerdma_cuda_arrived(struct peerdma_cuda_
 	return peerdma_cuda_load_acquire(&ticket.record->ticket) == ticket.number;
 }
 
+static __device__ __forceinline__ uint32_t peerdma_cuda_load_relaxed(const uint32_t *word)
+{
+	uint32_t value;
+
+	asm volatile("ld.relaxed.sys.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+	return value;
+}
+
+/* A GPU takes long over a division. */
+static __device__ __forceinline__ uint32_t peerdma_cuda_slot(const struct peerdma_cuda_ring &ring,
+							     uint64_t index)
+{
+	return (uint32_t)(ring.slots > ring.mask ? index & ring.mask : index % ring.slots);
+}
+
+/* Whether frame @number came, given a gate that is @lead beyond it. */
+static __device__ __forceinline__ bool peerdma_cuda_came(const struct peerdma_cuda_ring &ring,
+							 uint32_t number, int32_t lead)
+{
+	/* While the stream runs, the gate alone tells, which spares a second trip over the bus. */
+	return lead < (int32_t)(PEERDMA_GATE_OPEN / 2) ||
+	       (int32_t)(peerdma_cuda_load_acquire(&ring.control->done_head) - number) >= 0;
+}
+
 /**
  * peerdma_cuda_ring_wait() - spin until a frame is there
  * @ring: from peerdma_cuda_get_ring()
@@ -51,10 +75,7 @@ static __device__ __forceinline__ bool peerdma_cuda_ring_wait(const struct peerd
 	do
 		lead = (int32_t)(peerdma_cuda_load_acquire(&ring.control->gate) - number);
 	while (lead < 0);
-
-	/* While the stream runs, the gate alone tells, which spares a second trip over the bus. */
-	return lead < (int32_t)(PEERDMA_GATE_OPEN / 2) ||
-	       (int32_t)(peerdma_cuda_load_acquire(&ring.control->done_head) - number) >= 0;
+	return peerdma_cuda_came(ring, number, lead);
 }
 
 /**
@@ -68,7 +89,7 @@ static __device__ __forceinline__ bool peerdma_cuda_ring_wait(const struct peerd
 static __device__ __forceinline__ void *peerdma_cuda_ring_data(const struct peerdma_cuda_ring &ring,
 							       uint64_t index)
 {
-	return ring.data + index % ring.slots * ring.stride;
+	return ring.data + peerdma_cuda_slot(ring, index) * ring.stride;
 }
 
 /**
@@ -81,7 +102,7 @@ static __device__ __forceinline__ void *peerdma_cuda_ring_data(const struct peer
 static __device__ __forceinline__ struct peerdma_record *
 peerdma_cuda_ring_record(const struct peerdma_cuda_ring &ring, uint64_t index)
 {
-	return &ring.records[index % ring.slots];
+	return &ring.records[peerdma_cuda_slot(ring, index)];
 }
 
 /**
@@ -98,7 +119,54 @@ static __device__ __forceinline__ void peerdma_cuda_ring_queue(const struct peer
 		(uint32_t)index + (ring.flags & PEERDMA_STREAM_PLAYBACK ? 0 : ring.slots);
 
 	peerdma_cuda_store_release(&ring.queued[position & ring.mask],
-				   PEERDMA_QUEUED(position, (uint32_t)(index % ring.slots)));
+				   PEERDMA_QUEUED(position, peerdma_cuda_slot(ring, index)));
+}
+
+/**
+ * peerdma_cuda_pair_wait() - spin until a frame is there, and a slot for its reply
+ * @pair: from peerdma_cuda_pair_create()
+ * @index: counts from 0 the frames that came, over restarts too
+ *
+ * Both are then at peerdma_cuda_ring_data(), with @index.
+ *
+ * Return: false if either stream ended first.
+ */
+static __device__ __forceinline__ bool peerdma_cuda_pair_wait(const struct peerdma_cuda_pair &pair,
+							      uint64_t index)
+{
+	uint32_t number = (uint32_t)index + 1;
+	int32_t lead, room;
+
+	/* The two loads cross the bus side by side. */
+	do {
+		room = (int32_t)(peerdma_cuda_load_relaxed(&pair.out.control->gate) - number);
+		lead = (int32_t)(peerdma_cuda_load_acquire(&pair.in.control->gate) - number);
+		if (room >= (int32_t)(PEERDMA_GATE_OPEN / 2) ||
+		    (lead >= 0 && !peerdma_cuda_came(pair.in, number, lead)))
+			return false;
+	} while (lead < 0 || room < 0);
+	return true;
+}
+
+/**
+ * peerdma_cuda_pair_reply() - send a frame's reply, and hand the frame's slot to the device
+ * @pair: the pair
+ * @index: a frame that came, and that every thread has finished with
+ *
+ * The reply has the playback's frame size. To send less, set the length in each reply's record.
+ */
+static __device__ __forceinline__ void peerdma_cuda_pair_reply(const struct peerdma_cuda_pair &pair,
+							       uint64_t index)
+{
+	uint32_t position = (uint32_t)index + pair.in.slots;
+	uint32_t reply = PEERDMA_QUEUED(index, peerdma_cuda_slot(pair.out, index));
+	uint32_t frame = PEERDMA_QUEUED(position, peerdma_cuda_slot(pair.in, index));
+
+	asm volatile("fence.acq_rel.sys; st.relaxed.sys.u32 [%0], %1; st.relaxed.sys.u32 [%2], %3;"
+		     :
+		     : "l"(&pair.out.queued[index & pair.out.mask]), "r"(reply),
+		       "l"(&pair.in.queued[position & pair.in.mask]), "r"(frame)
+		     : "memory");
 }
 
 #endif

@@ -8,10 +8,11 @@ lib_sources = copy_sources + pci_function_source + files(
   'irq.c', 'registers.c', 'mapping.c', 'sysfs.c', 'transfer.c', 'view.c', 'wait.c',
   'cuda/deferred.c', 'cuda/driver.c', 'cuda/event.c', 'cuda/free.c', 'cuda/gpu.c', 'cuda/lane.c',
   'cuda/loop.c', 'cuda/loop-graph.c', 'cuda/loop-kernels.c', 'cuda/loop-launcher.c',
-  'cuda/loop-results.c', 'cuda/ordering.c', 'cuda/side.c', 'cuda/stream.c',
+  'cuda/loop-results.c', 'cuda/ordering.c', 'cuda/resident.c', 'cuda/side.c', 'cuda/stream.c',
+  'pair/delays.c', 'pair/pair.c', 'pair/thread.c',
   'software/devices.c', 'software/pattern.c', 'software/pump.c', 'software/wire.c',
   'stream/card.c', 'stream/feed.c', 'stream/layout.c', 'stream/playback.c', 'stream/ring.c',
-  'stream/stream.c',
+  'stream/stamps.c', 'stream/stream.c', 'stream/waiting.c',
 )
 lib_arguments = '-DPEERDMA_VERSION="@0@"'.format(meson.project_version())
 if is_wheel

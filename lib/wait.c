@@ -37,7 +37,8 @@ void pd_cond_nap(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t ns)
 }
 
 /* With @thread NULL, it is detached. Signals are left to the program's own threads. */
-int pd_thread_start(pthread_t *thread, void *(*run)(void *arg), void *arg)
+int pd_thread_start_with(const pthread_attr_t *attributes, pthread_t *thread,
+			 void *(*run)(void *arg), void *arg)
 {
 	pthread_t started;
 	sigset_t all, old;
@@ -45,7 +46,7 @@ int pd_thread_start(pthread_t *thread, void *(*run)(void *arg), void *arg)
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &old);
-	err = -pthread_create(&started, NULL, run, arg);
+	err = -pthread_create(&started, attributes, run, arg);
 	pthread_sigmask(SIG_SETMASK, &old, NULL);
 	if (!err && thread)
 		*thread = started;

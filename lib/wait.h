@@ -15,7 +15,13 @@ struct pd_wait {
 struct pd_wait pd_wait_begin(int timeout_ms);
 int pd_wait_poll(struct pd_wait *wait, int fd, short events);
 void pd_cond_nap(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t ns);
-int pd_thread_start(pthread_t *thread, void *(*run)(void *arg), void *arg);
+int pd_thread_start_with(const pthread_attr_t *attributes, pthread_t *thread,
+			 void *(*run)(void *arg), void *arg);
+
+static inline int pd_thread_start(pthread_t *thread, void *(*run)(void *arg), void *arg)
+{
+	return pd_thread_start_with(NULL, thread, run, arg);
+}
 
 static inline uint64_t pd_now(void)
 {
@@ -23,6 +29,22 @@ static inline uint64_t pd_now(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/* For a wait with a timeout. */
+static inline uint64_t pd_wait_left(const struct pd_wait *wait)
+{
+	return (uint64_t)wait->left.tv_sec * 1000000000 + (uint64_t)wait->left.tv_nsec;
+}
+
+/* Once in each turn of a spin. */
+static inline void pd_relax(void)
+{
+#ifdef __x86_64__
+	__builtin_ia32_pause();
+#else
+	__asm__ volatile("yield");
+#endif
 }
 
 static inline struct timespec pd_timespec(uint64_t ns)

@@ -12,6 +12,9 @@ _Static_assert(offsetof(struct peerdma_cuda_ring, queued) == 48, "");
 _Static_assert(offsetof(struct peerdma_control, gate) == 4, "");
 _Static_assert(sizeof(struct peerdma_cuda_ring) == 64 && PEERDMA_GATE_OPEN / 2 == 0x20000000, "");
 
+_Static_assert(offsetof(struct peerdma_cuda_pair, in) == 8 && sizeof(struct peerdma_cuda_pair) == 136,
+	       "");
+
 #define BEGIN(name, third)                                                                  \
 	".visible .entry " name "(.param .u64 p_answer, .param .u32 p_number" third ") {\n" \
 	"  .reg .pred p;\n"                                                                 \
@@ -20,8 +23,40 @@ _Static_assert(sizeof(struct peerdma_cuda_ring) == 64 && PEERDMA_GATE_OPEN / 2 =
 	"  ld.param.u64 answer, [p_answer];\n"                                              \
 	"  ld.param.u32 number, [p_number];\n"
 
-/* The kernels "check" and "resident" make the same loads and stores as <peerdma_cuda_device.h>. */
 /* clang-format off */
+#define START_CLOCKS				\
+	"  .reg .b64 ns, cycles, now;\n"	\
+	"  mov.u64 ns, %globaltimer;\n"		\
+	"  mov.u64 cycles, %clock64;\n"		\
+	"  mov.u32 next, 1;\n"			\
+	"spin:\n"
+
+#define NOTE_CLOCKS					\
+	"  mov.u32 seen, %clock;\n"			\
+	"  mad.wide.u32 at, next, 4, answer;\n"		\
+	"  st.global.u32 [at + 12], seen;\n"		\
+	"  add.u32 next, next, 1;\n"			\
+	"  setp.le.u32 p, next, number;\n"		\
+	"  @p bra spin;\n"				\
+	"  mov.u64 now, %globaltimer;\n"		\
+	"  sub.u64 ns, now, ns;\n"			\
+	"  mov.u64 now, %clock64;\n"			\
+	"  sub.u64 cycles, now, cycles;\n"		\
+	"  st.global.v2.u64 [answer], {ns, cycles};\n"	\
+	"}\n"
+
+#define EXCHANGE(name, order, fence)			\
+	BEGIN(name, ", .param .u64 p_word")		\
+	"  ld.param.u64 word, [p_word];\n"		\
+	START_CLOCKS					\
+	"  ld." order ".sys.u32 seen, [word];\n"	\
+	"  setp.lt.u32 p, seen, next;\n"		\
+	"  @p bra spin;\n"				\
+	fence						\
+	"  st.relaxed.sys.u32 [word + 256], next;\n"	\
+	NOTE_CLOCKS
+
+/* "check", "resident" and "reply" make the same loads and stores as <peerdma_cuda_device.h>. */
 static const char ptx[] =
 	".version 6.3\n"
 	".target sm_70\n"
@@ -81,7 +116,42 @@ static const char ptx[] =
 	"  add.u32 next, next, 1;\n"
 	"  setp.le.u32 p, next, number;\n"
 	"  @p bra spin;\n"
-	"}\n";
+	"}\n"
+
+	EXCHANGE("exchange", "relaxed", "")
+	EXCHANGE("fenced_exchange", "acquire", "  fence.acq_rel.sys;\n")
+
+	/* Both rings have the same number of slots, a power of two. */
+	BEGIN("reply", ", .param .align 8 .b8 p_pair[136]")
+	"  .reg .b32 room, returned;\n"
+	"  .reg .b64 out_control, out_queued, out_at;\n"
+	"  ld.param.u32 slots, [p_pair + 16];\n"
+	"  ld.param.u32 mask, [p_pair + 20];\n"
+	"  ld.param.u64 word, [p_pair + 48];\n"
+	"  ld.param.u64 queued, [p_pair + 56];\n"
+	"  ld.param.u64 out_control, [p_pair + 112];\n"
+	"  ld.param.u64 out_queued, [p_pair + 120];\n"
+	START_CLOCKS
+	"  ld.relaxed.sys.u32 room, [out_control + 4];\n"
+	"  ld.acquire.sys.u32 seen, [word + 4];\n"
+	"  sub.s32 room, room, next;\n"
+	"  sub.s32 lead, seen, next;\n"
+	"  setp.ge.s32 p, room, 0x20000000;\n"
+	"  setp.ge.or.s32 p, lead, 0x20000000, p;\n"
+	"  @p ret;\n"
+	"  setp.lt.s32 p, lead, 0;\n"
+	"  setp.lt.or.s32 p, room, 0, p;\n"
+	"  @p bra spin;\n"
+	"  sub.u32 position, next, 1;\n"
+	"  and.b32 slot, position, mask;\n"
+	"  mad.lo.u32 entry, next, 0x10000, slot;\n"
+	"  mad.lo.u32 returned, slots, 0x10000, entry;\n"
+	"  mad.wide.u32 out_at, slot, 4, out_queued;\n"
+	"  mad.wide.u32 at, slot, 4, queued;\n"
+	"  fence.acq_rel.sys;\n"
+	"  st.relaxed.sys.u32 [out_at], entry;\n"
+	"  st.relaxed.sys.u32 [at], returned;\n"
+	NOTE_CLOCKS;
 /* clang-format on */
 
 static const char *const kernel_names[KERNELS] = {
@@ -89,6 +159,9 @@ static const char *const kernel_names[KERNELS] = {
 	[KERNEL_CHECK_AND_ANSWER] = "check",
 	[KERNEL_POLL] = "poll",
 	[KERNEL_RESIDENT] = "resident",
+	[KERNEL_EXCHANGE] = "exchange",
+	[KERNEL_FENCED_EXCHANGE] = "fenced_exchange",
+	[KERNEL_REPLY] = "reply",
 };
 
 const char *bench_cuda_bind(struct bench_cuda *cu)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The latency benchmark's kernels, and the calls that it loads from libcuda.so.1 at run time. */
+/* The benchmarks' kernels, and the calls that they load from libcuda.so.1 at run time. */
 #ifndef PEERDMA_BENCH_CUDA_KERNELS_H
 #define PEERDMA_BENCH_CUDA_KERNELS_H
 
@@ -35,7 +35,18 @@ enum bench_kernel {
 	KERNEL_POLL,
 	/* (answer, count, struct peerdma_cuda_ring): answers each frame and queues its slot. */
 	KERNEL_RESIDENT,
+	/* (struct bench_clocks *, count, words): answers each number in word 0, 256 bytes on. */
+	KERNEL_EXCHANGE,
+	/* The same, with an acquiring load and a fence before the store. */
+	KERNEL_FENCED_EXCHANGE,
+	/* (clocks, count, struct peerdma_cuda_pair): replies to each frame. */
+	KERNEL_REPLY,
 	KERNELS,
+};
+
+struct bench_clocks {
+	uint64_t ns, cycles; /* that the kernel took */
+	uint32_t at[];	     /* the cycle of each answer */
 };
 
 #define BENCH_CUDA_MEMBER(name, suffix, parameters) unsigned(*name) parameters;

@@ -183,6 +183,8 @@ struct peerdma_context_page {
  * @granule: a playback length must be a multiple of this; 0 means 1
  * @pending: bytes that a stopped playback engine has yet to send
  * @active_ns: CLOCK_MONOTONIC when data was last seen to move; or 0
+ * @need_wakeup: the kernel's engine has no slot. Read it after queueing one, behind a full barrier,
+ *	and call PEERDMA_IOC_STREAM_WAKE if it is set. Otherwise a timer finds the slot within 1 ms
  * @reserved1: zero
  * @done_tail: frames acquired; written by the program
  * @queued_tail: slots taken; written by a user-space driver
@@ -210,7 +212,8 @@ struct peerdma_control {
 	__aligned_u64 granule;
 	__aligned_u64 pending;
 	__aligned_u64 active_ns;
-	__aligned_u64 reserved1[5];
+	__u32 need_wakeup;
+	__u32 reserved1[9];
 	__u32 done_tail;
 	__u32 queued_tail;
 	__aligned_u64 reserved2[15];
@@ -632,6 +635,14 @@ struct peerdma_ioc_stream {
 #define PEERDMA_IOC_STREAM_START PEERDMA_IOC(18)
 #define PEERDMA_IOC_STREAM_STOP PEERDMA_IOC(19)
 #define PEERDMA_IOC_STREAM_CANCEL PEERDMA_IOC(20)
+
+/*
+ * These two are for the stream's own descriptor, and take no argument. Waking gives a starved engine
+ * the slots that are queued. Polling also completes what it has finished, and keeps its interrupt
+ * off until the polls have ceased for some 20 ms.
+ */
+#define PEERDMA_IOC_STREAM_WAKE PEERDMA_IOC(27)
+#define PEERDMA_IOC_STREAM_POLL PEERDMA_IOC(28)
 
 /**
  * struct peerdma_ioc_export - PEERDMA_IOC_EXPORT: get a new descriptor of a buffer's dma-buf

@@ -223,6 +223,7 @@ struct peerdma_device *peerdma_register_device(struct device *dma_dev,
 	dev->ops = desc->ops;
 	dev->priv = priv;
 	dev->filters_registers = desc->ops->access_register;
+	dev->can_poll = desc->ops->queue_poll;
 	dev->coherent = dev_is_dma_coherent(dma_dev);
 	if (domain && domain->type & __IOMMU_DOMAIN_DMA_API)
 		dev->domain = domain;

@@ -40,6 +40,7 @@ struct peerdma_device {
 	struct iommu_domain *domain;	/* NULL unless it translates */
 	bool coherent;
 	bool filters_registers;		/* it has the hook; @ops goes with the driver */
+	bool can_poll;			/* likewise */
 	bool polled;			/* its driver gets no interrupts */
 	struct work_struct fail_work;
 

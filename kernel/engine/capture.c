@@ -319,7 +319,8 @@ static int start_locked(struct pd_channel *ch, const struct peerdma_span *memory
 
 	ch->believed = true;
 	WRITE_ONCE(ch->running, true);
-	peerdma_poller_update(&ch->poller, 0, result);
+	if (peerdma_poller_update(&ch->poller, 0, result))
+		pd_engine_set_line(ch->engine, ch->line, true, true);
 	peerdma_watch_start(&ch->engine->watch);
 	return 0;
 }
@@ -345,6 +346,18 @@ int pd_engine_queue_start(void *priv, struct peerdma_queue *queue)
 void pd_engine_queue_kick(void *priv, struct peerdma_queue *queue)
 {
 	pd_channel_serve(channel_of(priv, queue));
+}
+
+void pd_engine_queue_poll(void *priv, struct peerdma_queue *queue)
+{
+	struct pd_channel *ch = channel_of(priv, queue);
+	unsigned long flags;
+
+	spin_lock_irqsave(&ch->lock, flags);
+	peerdma_poller_lend(&ch->poller);
+	if (ch->running)
+		serve_locked(ch);
+	spin_unlock_irqrestore(&ch->lock, flags);
 }
 
 int pd_engine_queue_open(void *priv, struct peerdma_queue *queue)

@@ -248,6 +248,7 @@ int peerdma_engine_register(struct peerdma_engine *engine)
 		.queue_open = pd_engine_queue_open,
 		.queue_start = pd_engine_queue_start,
 		.queue_kick = pd_engine_queue_kick,
+		.queue_poll = pd_engine_queue_poll,
 		.queue_stop = pd_engine_queue_stop,
 		.queue_close = pd_engine_queue_close,
 		.access_register = engine->desc.ops->access_register ? access_register : NULL,

@@ -74,6 +74,7 @@ bool pd_channel_is_pending(struct pd_channel *ch);
 int pd_engine_queue_open(void *priv, struct peerdma_queue *queue);
 int pd_engine_queue_start(void *priv, struct peerdma_queue *queue);
 void pd_engine_queue_kick(void *priv, struct peerdma_queue *queue);
+void pd_engine_queue_poll(void *priv, struct peerdma_queue *queue);
 int pd_engine_queue_stop(void *priv, struct peerdma_queue *queue);
 void pd_engine_queue_close(void *priv, struct peerdma_queue *queue);
 

@@ -8,6 +8,7 @@
 
 /* Polling delays a frame by up to its period, so it is for rates at which it spares 7 interrupts in 8. */
 #define MIN_FRAMES 8
+#define LEND_MS 10
 
 static enum hrtimer_restart tick(struct hrtimer *timer)
 {
@@ -31,10 +32,15 @@ int peerdma_poller_init(struct peerdma_poller *poller, struct device *dev,
 }
 EXPORT_SYMBOL_GPL(peerdma_poller_init);
 
-bool peerdma_poller_update(struct peerdma_poller *poller, unsigned int ahead, u64 within_ns)
+void peerdma_poller_lend(struct peerdma_poller *poller)
+{
+	poller->lent_until = get_jiffies_64() + msecs_to_jiffies(LEND_MS) + 1;
+}
+EXPORT_SYMBOL_GPL(peerdma_poller_lend);
+
+static void choose_by_rate(struct peerdma_poller *poller, unsigned int ahead, u64 within_ns)
 {
 	ktime_t now = ktime_get();
-	bool was_fast = poller->fast;
 
 	/* A ring that cannot last until the next poll would stall the card. */
 	poller->fast = ahead >= 2 * MIN_FRAMES &&
@@ -44,6 +50,21 @@ bool peerdma_poller_update(struct peerdma_poller *poller, unsigned int ahead, u6
 	if (poller->fast || within_ns)
 		hrtimer_start(&poller->timer, poller->fast ? PEERDMA_POLL_NS : within_ns,
 			      HRTIMER_MODE_REL);
-	return poller->fast != was_fast;
+}
+
+bool peerdma_poller_update(struct peerdma_poller *poller, unsigned int ahead, u64 within_ns)
+{
+	bool was_fast = poller->fast;
+
+	if (get_jiffies_64() >= poller->lent_until) {
+		choose_by_rate(poller, ahead, within_ns);
+		return poller->fast != was_fast;
+	}
+
+	/* The timer notices when the program has ceased. */
+	poller->fast = true;
+	if (!hrtimer_is_queued(&poller->timer))
+		hrtimer_start(&poller->timer, LEND_MS * NSEC_PER_MSEC, HRTIMER_MODE_REL);
+	return !was_fast;
 }
 EXPORT_SYMBOL_GPL(peerdma_poller_update);

@@ -91,6 +91,14 @@ bad:
 	return false;
 }
 
+static void need_wakeup(struct peerdma_queue *queue, bool need)
+{
+	struct peerdma_control *control = pd_queue_stream(queue)->control;
+
+	if (control)
+		WRITE_ONCE(control->need_wakeup, need);
+}
+
 static void keep_head(struct peerdma_queue *queue, struct peerdma_request *req, const void *head)
 {
 	struct pd_slot *slot = container_of(req, struct pd_slot, req);
@@ -141,6 +149,9 @@ static void done(struct peerdma_queue *queue, struct peerdma_request *req)
 
 	show_counters(queue);
 	record = &stream->records[index];
+	WRITE_ONCE(record->ticket, stream->done_head + 1 + PEERDMA_GATE_OPEN);
+	/* Whoever reads the slot's last record late finds out by the ticket. */
+	smp_wmb();
 	record->sequence = req->sequence;
 	record->position = req->position;
 	record->length = req->moved;
@@ -204,6 +215,7 @@ const struct pd_queue_ops pd_control_ops = {
 	.counters_changed = counters_changed,
 	.can_fetch = can_fetch,
 	.fetch = fetch,
+	.need_wakeup = need_wakeup,
 	.keep_head = keep_head,
 	.revoked = pd_stream_revoked,
 	.emptied = emptied,

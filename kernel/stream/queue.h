@@ -35,6 +35,8 @@ struct pd_queue_ops {
 	/* For a client that is polled: whether it has a request, and pd_queue_add() one if so. */
 	bool (*can_fetch)(struct peerdma_queue *queue);
 	bool (*fetch)(struct peerdma_queue *queue);
+	/* Required with those: whether the client is to pd_queue_kick() when it has one. */
+	void (*need_wakeup)(struct peerdma_queue *queue, bool need);
 
 	/* Keep the head of peerdma_queue_complete_head(), for done to put into the request's memory. */
 	void (*keep_head)(struct peerdma_queue *queue, struct peerdma_request *req, const void *head);
@@ -80,6 +82,7 @@ struct peerdma_queue {
 	int error;			/* that ended the last run, or 0 */
 	unsigned long epoch;		/* changes whenever the engine is found idle */
 	bool watching;			/* the timer is armed */
+	bool needs_wakeup;		/* as the client was last told */
 	u64 watch_ns;
 
 	/* A request passes through these in order. */
@@ -141,6 +144,7 @@ void pd_queue_fail(struct peerdma_queue *queue, int error);
 enum hrtimer_restart pd_queue_watch(struct hrtimer *timer);
 void pd_queue_sync_work(struct work_struct *work);
 void pd_queue_kick(struct peerdma_queue *queue);
+void pd_queue_poll(struct peerdma_queue *queue);
 void pd_queue_begin_run(struct peerdma_queue *queue);
 void pd_queue_refuse(struct peerdma_queue *queue);
 void pd_queue_end_run(struct peerdma_queue *queue, int error);

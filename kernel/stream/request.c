@@ -10,7 +10,7 @@
 
 #include "stream/queue.h"
 
-/* A starved engine raises no interrupt, so a timer looks for the request that will restart it. */
+/* A starved engine raises no interrupt and a GPU cannot kick it, so a timer looks for requests. */
 #define WATCH_MIN_NS (50 * NSEC_PER_USEC)
 #define WATCH_MAX_NS NSEC_PER_MSEC
 
@@ -37,12 +37,20 @@ static void state_changed(struct peerdma_queue *queue)
 		queue->ops->state_changed(queue);
 }
 
+static void set_need_wakeup(struct peerdma_queue *queue, bool need)
+{
+	if (queue->needs_wakeup != need)
+		queue->ops->need_wakeup(queue, need);
+	queue->needs_wakeup = need;
+}
+
 /* End the run for the client. The driver may still complete what it has taken. */
 void pd_queue_announce(struct peerdma_queue *queue, int error)
 {
 	if (queue->state == PD_QUEUE_RUNNING)
 		queue->state = PD_QUEUE_STOPPING;
 	queue->error = error;
+	set_need_wakeup(queue, false);
 	state_changed(queue);
 	if (queue->dev->desc.memory_mapped && !READ_ONCE(queue->dead))
 		pd_object_queue_work(&queue->obj, &queue->turn_work);
@@ -401,6 +409,18 @@ void pd_queue_kick(struct peerdma_queue *queue)
 	spin_unlock_irqrestore(&queue->kick_lock, flags);
 }
 
+/* Have the driver do now what its interrupt would. */
+void pd_queue_poll(struct peerdma_queue *queue)
+{
+	struct peerdma_device *dev = queue->dev;
+
+	/* pd_queue_refuse() needs the lock to end a run, so the driver still has the queue. */
+	spin_lock_irq(&queue->kick_lock);
+	if (READ_ONCE(queue->state) == PD_QUEUE_RUNNING && !pd_device_is_fenced(dev))
+		dev->ops->queue_poll(dev->priv, queue);
+	spin_unlock_irq(&queue->kick_lock);
+}
+
 /* Restarts itself by hrtimer_start() alone, which is safe against a start from another CPU. */
 enum hrtimer_restart pd_queue_watch(struct hrtimer *timer)
 {
@@ -440,6 +460,22 @@ static struct peerdma_request *take_next(struct peerdma_queue *queue)
 	return req;
 }
 
+static bool has_next(struct peerdma_queue *queue)
+{
+	return queue->cleans ? can_take(queue) : !list_empty(&queue->ready) || fetch(queue);
+}
+
+/* For an engine with no request. Returns whether one came before the client could know. */
+static bool ask_for_wakeup(struct peerdma_queue *queue)
+{
+	if (queue->nr_taken || queue->needs_wakeup || !queue->ops->fetch || !wants_data(queue))
+		return false;
+	set_need_wakeup(queue, true);
+	/* Pairs with the client's barrier between adding a request and reading the flag. */
+	smp_mb();
+	return has_next(queue);
+}
+
 bool peerdma_queue_take(struct peerdma_queue *queue, struct peerdma_job *job)
 {
 	unsigned long flags;
@@ -448,12 +484,12 @@ bool peerdma_queue_take(struct peerdma_queue *queue, struct peerdma_job *job)
 	spin_lock_irqsave(&queue->lock, flags);
 	if (unlikely(queue->nr_cancelled) && queue->state == PD_QUEUE_RUNNING)
 		return_cancelled(queue);
-	got = wants_data(queue) && !queue->nr_cancelled &&
-	      (queue->cleans ? can_take(queue) : !list_empty(&queue->ready) || fetch(queue));
+	got = wants_data(queue) && !queue->nr_cancelled && (has_next(queue) || ask_for_wakeup(queue));
 	if (got) {
 		u64 done = queue->nr_taken ? 0 : queue->progress;
 		const struct peerdma_request *req = take_next(queue);
 
+		set_need_wakeup(queue, false);
 		*job = (struct peerdma_job) {
 			req->map, req->offset, req->length, req->device_address, done,
 		};

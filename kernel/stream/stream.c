@@ -106,10 +106,30 @@ static ssize_t stream_write(struct file *file, const char __user *data, size_t s
 	return size;
 }
 
+static long stream_ioctl(struct file *file, unsigned int request, unsigned long argument)
+{
+	struct peerdma_queue *queue = &to_stream(file->private_data)->queue;
+
+	if (request != PEERDMA_IOC_STREAM_WAKE && request != PEERDMA_IOC_STREAM_POLL)
+		return -ENOTTY;
+	if (argument)
+		return -EINVAL;
+
+	if (request == PEERDMA_IOC_STREAM_WAKE)
+		pd_queue_kick(queue);
+	else if (queue->dev->can_poll)
+		pd_queue_poll(queue);
+	else
+		return -EOPNOTSUPP;
+	return 0;
+}
+
 static const struct file_operations stream_fops = {
 	.owner = THIS_MODULE,
 	.poll = stream_poll,
 	.write = stream_write,
+	.unlocked_ioctl = stream_ioctl,
+	.compat_ioctl = stream_ioctl,
 	.release = pd_object_release_file,
 };
 

@@ -2,6 +2,7 @@
 /* A loop's life: taking the streams over, pausing, and giving them back. */
 #include <stdlib.h>
 
+#include "../pair/pair.h"
 #include "loop.h"
 
 #define KNOWN_FLAGS (PEERDMA_LOOP_ENDLESS | PEERDMA_LOOP_STATELESS | PEERDMA_LOOP_NO_CONDITIONALS)
@@ -236,6 +237,7 @@ static int release(struct pd_handle *handle)
 	pthread_mutex_lock(&loop->read_lock);
 	if (!atomic_exchange(&loop->released, true)) {
 		pd_loop_stop(loop);
+		peerdma_pair_release(loop->pair);
 		frames = loop->board ? pd_loop_frames(loop) : 0;
 		if (loop->cuda_stream && !pd_cuda_enter(loop->context)) {
 			for (size_t i = 0;
@@ -300,6 +302,8 @@ static int create(struct pd_stream *stream, struct pd_stream *playback,
 	err = claim(loop, &loop->in, stream);
 	if (!err && playback)
 		err = claim(loop, &loop->out, playback);
+	if (!err && c->pair)
+		err = pd_pair_create_for_gpu(stream->handle.value, c->playback, c->pair, &loop->pair);
 	if (!err)
 		err = prepare(loop)		  ?:
 			      pd_loop_start(loop) ?:
@@ -323,7 +327,7 @@ int peerdma_cuda_loop_create(struct peerdma_stream *handle,
 					    pd_fail_use(stream, handle);
 
 	if (!err)
-		err = pd_copy_in(&c, sizeof(c), config, sizeof(c), "peerdma_cuda_loop_config");
+		err = pd_copy_in(&c, sizeof(c), config, offsetof(typeof(c), pair), "peerdma_cuda_loop_config");
 	if (err)
 		return err;
 
@@ -384,6 +388,7 @@ int peerdma_cuda_loop_get_info(const struct peerdma_cuda_loop *handle,
 
 	ours.mode = loop->mode;
 	ours.why = loop->why;
+	ours.pair = loop->pair;
 	/* A result can be read a moment before its frame is counted. */
 	ours.frames = pd_loop_frames(loop);
 	taken = loop->taken;

@@ -109,6 +109,7 @@ struct pd_loop {
 	struct pd_context *ctx;
 	struct peerdma_cuda_loop_config config;
 	struct pd_claim in, out;
+	struct peerdma_pair *pair;
 	enum peerdma_loop_mode mode;
 	const char *why;
 	bool breaks_off; /* each launch ends soon */

@@ -10,9 +10,10 @@ static int fill_pattern(struct pd_stream *stream, struct peerdma_frame *frame, v
 	return 0;
 }
 
-static const struct pd_software_channel soft_channels[] = {
+static const struct pd_software_channel soft_channels[1 + PD_WIRES] = {
 	{ .fill = fill_pattern },
-	{ .fill = pd_wire_fill, .empty = pd_wire_empty, .has_peer = true },
+	{ .fill = pd_wire_fill, .empty = pd_wire_empty, .listen = pd_wire_listen },
+	{ .fill = pd_wire_fill, .empty = pd_wire_empty, .listen = pd_wire_listen },
 };
 
 static const struct pd_software soft = {

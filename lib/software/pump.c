@@ -22,18 +22,19 @@
 #define DROP_COUNT_MS 10
 #define COPY_STEP ((size_t)256 << 10)
 
+/* Where frames are drawn for memory that cannot be drawn into. */
+struct staging {
+	int fd;
+	void *data; /* NULL if there is no need */
+};
+
 struct pd_pump {
 	pthread_t thread;
 	bool running;
 	atomic_uint drawn; /* a position in the queued ring */
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-};
-
-/* Where frames are drawn for memory that cannot be drawn into. */
-struct staging {
-	int fd;
-	void *data; /* NULL if there is no need */
+	struct staging staging; /* while it runs */
 };
 
 static const struct pd_software_channel *channel_of(const struct pd_stream *stream)
@@ -115,7 +116,7 @@ static int drop_until_slot(struct pd_stream *stream, uint64_t *due, uint64_t *se
 static int take(struct pd_stream *stream, uint64_t *due, uint64_t *sequence,
 		struct peerdma_frame **out)
 {
-	bool drops = is_paced(stream) && stream->config.flags & PEERDMA_STREAM_DROP;
+	bool drops = stream->config.flags & PEERDMA_STREAM_DROP;
 	int err = pd_feed_take(stream, 0, out);
 	bool starved = err == -EAGAIN;
 	uint64_t period, now;
@@ -123,8 +124,7 @@ static int take(struct pd_stream *stream, uint64_t *due, uint64_t *sequence,
 	if (starved)
 		err = drops ? drop_until_slot(stream, due, sequence, out) :
 			      pd_feed_take(stream, -1, out);
-	/* Without a rate no frame is ever due, so none is dropped. */
-	if (err || !is_paced(stream))
+	if (err)
 		return err;
 
 	period = period_of(stream);
@@ -173,9 +173,9 @@ static int copy_from_program(struct pd_buffer *buf, const struct peerdma_frame *
 }
 
 /* Fill a capture's slot, or empty a playback's. */
-static int draw(struct pd_stream *stream, struct peerdma_frame *frame, uint64_t sequence,
-		const struct staging *staging)
+static int draw(struct pd_stream *stream, struct peerdma_frame *frame, uint64_t sequence)
 {
+	const struct staging *staging = &stream->pump->staging;
 	const struct pd_software_channel *channel = channel_of(stream);
 	struct pd_buffer *buf = pd_slot_mapping(stream, frame->slot)->buf;
 	void *data = can_draw_in(buf) ? frame->host_pointer : staging->data;
@@ -195,15 +195,25 @@ static int draw(struct pd_stream *stream, struct peerdma_frame *frame, uint64_t 
 		       peerdma_buffer_write(buf->handle.value, frame->offset, data, frame->length);
 }
 
+/* Draw a frame that has been taken, and complete it at once. */
+int pd_pump_deliver(struct pd_stream *stream, struct peerdma_frame *frame)
+{
+	int err = draw(stream, frame, stream->sequence);
+
+	if (err)
+		return err;
+	stream->pump->drawn++;
+	return pd_feed_complete(stream, frame, channel_of(stream)->listen);
+}
+
 /* The clock starts with a full ring, so that the first frames keep time however slow drawing is. */
-static int draw_ahead(struct pd_stream *stream, const struct staging *staging, uint64_t *sequence,
-		      uint64_t *due)
+static int draw_ahead(struct pd_stream *stream, uint64_t *sequence, uint64_t *due)
 {
 	uint32_t end = stream->pump->drawn;
 	struct peerdma_frame *frame;
 
 	for (; !pd_feed_take(stream, 0, &frame); end++) {
-		int err = draw(stream, frame, (*sequence)++, staging);
+		int err = draw(stream, frame, (*sequence)++);
 
 		if (err)
 			return err;
@@ -219,30 +229,35 @@ static int draw_ahead(struct pd_stream *stream, const struct staging *staging, u
 	return 0;
 }
 
-static int draw_frames(struct pd_stream *stream, const struct staging *staging)
+static int draw_paced(struct pd_stream *stream)
 {
 	uint64_t sequence = stream->sequence, due = 0;
-	int err = is_paced(stream) ? draw_ahead(stream, staging, &sequence, &due) : 0;
+	int err = draw_ahead(stream, &sequence, &due);
+	struct peerdma_frame *frame;
 
-	if (err)
-		return err;
-	for (;; sequence++) {
-		struct peerdma_frame *frame;
-
-		err = take(stream, &due, &sequence, &frame);
-		if (err)
-			return err;
+	while (!err && !(err = take(stream, &due, &sequence, &frame))) {
 		sequence += frame->lost;
-		err = draw(stream, frame, sequence, staging);
-		if (err)
-			return err;
-
-		stream->pump->drawn++;
-		if (is_paced(stream))
-			wake_pacer(stream->pump);
-		else if ((err = pd_feed_complete(stream, frame, channel_of(stream)->has_peer)))
-			return err;
+		err = draw(stream, frame, sequence++);
+		stream->pump->drawn += !err;
+		wake_pacer(stream->pump);
 	}
+	return err;
+}
+
+/* Without a rate no frame is ever due, so none is dropped. */
+static int draw_frames(struct pd_stream *stream)
+{
+	struct peerdma_frame *frame;
+	int err;
+
+	if (is_paced(stream))
+		return draw_paced(stream);
+	if (channel_of(stream)->listen && !pd_stream_is_playback(stream))
+		return channel_of(stream)->listen(stream);
+	do
+		err = pd_feed_take(stream, -1, &frame) ?: pd_pump_deliver(stream, frame);
+	while (!err);
+	return err;
 }
 
 static int draw_through_staging(struct pd_stream *stream)
@@ -256,7 +271,8 @@ static int draw_through_staging(struct pd_stream *stream)
 	if (!posix_fallocate(staging.fd, 0, (off_t)size))
 		staging.data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, staging.fd, 0);
 	if (staging.data != MAP_FAILED) {
-		err = draw_frames(stream, &staging);
+		stream->pump->staging = staging;
+		err = draw_frames(stream);
 		munmap(staging.data, size);
 	}
 	close(staging.fd);
@@ -279,8 +295,7 @@ static void *run(void *arg)
 	int err = -ENOMEM;
 
 	if (pacing == is_paced(stream))
-		err = needs_staging(stream) ? draw_through_staging(stream) :
-					      draw_frames(stream, &(struct staging){ -1, NULL });
+		err = needs_staging(stream) ? draw_through_staging(stream) : draw_frames(stream);
 	if (!pd_ring_error(stream))
 		pd_feed_set_error(stream, err == -ESTALE ? err : -EIO);
 	if (pacing) {
@@ -359,7 +374,7 @@ static int connect_pump(struct pd_stream *stream)
 	if (stream->config.channel >=
 	    (pd_stream_is_playback(stream) ? info->playback_channels : info->capture_channels))
 		return pd_fail_channel(stream);
-	if (channel_of(stream)->has_peer &&
+	if (channel_of(stream)->listen &&
 	    (is_paced(stream) || stream->config.flags & PEERDMA_STREAM_DROP))
 		return pd_fail(
 			-EINVAL,

@@ -15,7 +15,11 @@ struct pd_software_channel {
 		    uint64_t sequence);
 	/* Likewise, take a frame that is played. Without this, such frames are thrown away. */
 	int (*empty)(struct pd_stream *stream, struct peerdma_frame *frame, const void *data);
-	bool has_peer; /* these wait for another stream, and what they pass on cannot be undone */
+	/*
+	 * For a channel whose frames come from another stream, and cannot be taken back: run a capture
+	 * to its end, with pd_feed_take() and pd_pump_deliver() from one thread at a time.
+	 */
+	int (*listen)(struct pd_stream *stream);
 };
 
 struct pd_software {
@@ -24,11 +28,15 @@ struct pd_software {
 };
 
 /* wire.c */
+#define PD_WIRES 2U
+
+int pd_wire_listen(struct pd_stream *stream);
 int pd_wire_fill(struct pd_stream *stream, struct peerdma_frame *frame, void *data,
 		 uint64_t sequence);
 int pd_wire_empty(struct pd_stream *stream, struct peerdma_frame *frame, const void *data);
 
 /* pump.c */
 extern const struct pd_stream_ops pd_pump_ops;
+int pd_pump_deliver(struct pd_stream *stream, struct peerdma_frame *frame);
 
 #endif

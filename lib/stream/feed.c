@@ -84,6 +84,8 @@ static void publish(struct pd_stream *stream, uint32_t slot, uint64_t length, ui
 	/* The stream may have ended, and the gate been opened, even just now. */
 	if (pd_ring_error(stream))
 		PD_STORE(control->gate, head + PEERDMA_GATE_OPEN);
+	if (stream->stamps)
+		pd_stamps_note(stream, head, now, flags);
 }
 
 /* Give cancelled playback slots back, once the driver has none of them. */

@@ -16,6 +16,11 @@ int pd_layout_read(struct peerdma_stream_config *c, const struct pd_device *dev,
 		return err;
 	if (c->flags & ~(PD_KERNEL_STREAM_FLAGS | PEERDMA_STREAM_CONTIGUOUS))
 		return pd_fail(-EOPNOTSUPP, "the stream flags %#x are not all known", c->flags);
+	if (c->reserved)
+		return pd_fail(-EOPNOTSUPP, "the reserved field of a stream's config must be 0");
+	if (c->spin_us > PEERDMA_MAX_SPIN_US)
+		return pd_fail(-EINVAL, "a wait spins for %u us at most, not %u",
+			       PEERDMA_MAX_SPIN_US, c->spin_us);
 	if (c->flags & PEERDMA_STREAM_PLAYBACK && c->flags & PEERDMA_STREAM_DROP)
 		return pd_fail(-EINVAL, "only a capture stream can drop frames");
 	if (c->flags & PEERDMA_STREAM_PLAYBACK && c->limit)

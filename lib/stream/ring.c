@@ -1,26 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
- * The path that every frame takes: the program's side of the control block of <peerdma/uapi.h>,
- * and the waits of both sides.
- *
- * A capture's program side takes no lock. A side that finds nothing counts itself as a sleeper
- * before it polls, and a device side in this process wakes it only then.
+ * The path that every frame takes: the program's side of the control block of <peerdma/uapi.h>.
+ * For a capture it takes no lock.
  */
-#include <poll.h>
 #include <sched.h>
-#include <sys/eventfd.h>
 
 #include "stream.h"
-
-/* How long a device side that fell asleep before the GPU's first use may miss the GPU's stores. */
-#define IDLE_NAP_NS 100000000U
-
-/* The kernel's descriptor takes the same write as an eventfd. */
-void pd_ring_wake(struct pd_side *side)
-{
-	if (side->sleepers)
-		eventfd_write(side->fd, 1);
-}
 
 static void set_turn(struct pd_stream *stream, uint32_t number, uint32_t slot, uint64_t length)
 {
@@ -160,6 +145,8 @@ static int take_done(struct pd_stream *stream, struct peerdma_frame **out)
 	frame->timestamp_ns = record->timestamp_ns;
 	frame->lost = record->lost;
 	frame->flags = record->flags;
+	if (stream->stamps)
+		pd_stamps_note(stream, tail + 1, frame->timestamp_ns, frame->flags);
 	if (atomic_load_explicit(&stream->skipped, memory_order_relaxed)) {
 		frame->lost += atomic_exchange(&stream->skipped, 0);
 		frame->flags |= PEERDMA_FRAME_GAP;
@@ -170,7 +157,7 @@ static int take_done(struct pd_stream *stream, struct peerdma_frame **out)
 }
 
 /* A playback's tail also moves backwards, in peerdma_stream_put_back(), so that needs the lock. */
-static int try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
+int pd_ring_try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
 {
 	int err;
 
@@ -194,75 +181,6 @@ void pd_ring_unacquire(struct pd_stream *stream, uint32_t slot)
 	pd_ring_wake(&stream->program);
 }
 
-/*
- * The kernel's descriptor is readable for as long as there is something to get. An eventfd has to
- * be emptied before a sleep, and whoever empties it may have taken another sleeper's wake-up.
- */
-static int try_again(struct pd_stream *stream, struct pd_side *side, pd_try_function *try,
-		     struct peerdma_frame **out)
-{
-	eventfd_t count;
-	bool emptied = side->is_eventfd && !eventfd_read(side->fd, &count);
-	int err = try(stream, out);
-
-	if (emptied && err != -EAGAIN)
-		eventfd_write(side->fd, 1);
-	return err;
-}
-
-/* Like pd_wait_poll(), but succeeds after @ns at the latest. @side may be NULL. */
-int pd_ring_nap(struct pd_wait *wait, const struct pd_side *side, uint64_t ns)
-{
-	struct pollfd pfd = { .fd = side ? side->fd : -1, .events = side ? side->events : 0 };
-	uint64_t left = (uint64_t)wait->left.tv_sec * 1000000000 + (uint64_t)wait->left.tv_nsec;
-	const struct timespec nap = pd_timespec(ns);
-	uint64_t began;
-
-	if (wait->timeout_ms >= 0 && left <= ns)
-		return pd_wait_poll(wait, pfd.fd, pfd.events);
-
-	began = pd_now();
-	if (ppoll(&pfd, 1, &nap, NULL) < 0)
-		return pd_fail_kernel(-errno, "go on waiting");
-	if (wait->timeout_ms > 0)
-		wait->left = pd_timespec(left - MIN(pd_now() - began, left));
-	return 0;
-}
-
-static int sleep_on(struct pd_stream *stream, const struct pd_side *side, struct pd_wait *wait,
-		    uint64_t *nap)
-{
-	if (side == &stream->program)
-		return pd_wait_poll(wait, side->fd, side->events);
-	if (!stream->cuda.control)
-		return pd_ring_nap(wait, side, IDLE_NAP_NS);
-	*nap = pd_clamp_nap(2 * *nap);
-	return pd_ring_nap(wait, side, *nap);
-}
-
-/* For a side whose @try has just found nothing. */
-int pd_ring_wait(struct pd_stream *stream, struct pd_side *side, pd_try_function *try,
-		 int timeout_ms, struct peerdma_frame **out)
-{
-	struct pd_wait wait = pd_wait_begin(timeout_ms);
-	uint64_t nap = 0;
-	int err;
-
-	if (!timeout_ms && !(side->is_eventfd && side->sleepers))
-		return pd_wait_poll(&wait, side->fd, side->events);
-
-	side->sleepers++;
-	while ((err = try_again(stream, side, try, out)) == -EAGAIN) {
-		err = sleep_on(stream, side, &wait, &nap);
-		if (!err)
-			err = try(stream, out);
-		if (err != -EAGAIN || !timeout_ms)
-			break;
-	}
-	side->sleepers--;
-	return err;
-}
-
 int peerdma_stream_acquire(struct peerdma_stream *handle, int timeout_ms,
 			   struct peerdma_frame **out)
 {
@@ -274,11 +192,11 @@ int peerdma_stream_acquire(struct peerdma_stream *handle, int timeout_ms,
 	if (pd_context_is_inherited(stream->ctx))
 		return pd_context_check(stream->ctx);
 
-	err = try_acquire(stream, out);
+	err = pd_ring_try_acquire(stream, out);
 	if (err == -EAGAIN && timeout_ms && stream->deferred.count)
 		pd_deferred_reap(stream);
 	return err == -EAGAIN ?
-		       pd_ring_wait(stream, &stream->program, try_acquire, timeout_ms, out) :
+		       pd_ring_wait(stream, &stream->program, pd_ring_try_acquire, timeout_ms, out) :
 		       err;
 }
 
@@ -349,7 +267,7 @@ int pd_ring_queue(struct pd_stream *stream, uint32_t slot, uint64_t length)
 		PD_STORE(stream->queued[position & stream->mask], PEERDMA_QUEUED(position, slot));
 	stream->queuers--;
 	if (!err)
-		pd_ring_wake(&stream->device);
+		pd_ring_wake_device(stream);
 	return err;
 }
 
@@ -367,18 +285,12 @@ void pd_ring_advance(struct pd_stream *stream, uint32_t tail, uint32_t head, uin
 			 PD_LOAD(stream->records[order[i]].length));
 }
 
-int peerdma_stream_queue(struct peerdma_stream *handle, struct peerdma_frame *frame)
+/* Queue a frame that the program holds. */
+int pd_ring_give(struct pd_stream *stream, struct peerdma_frame *frame)
 {
-	PD_USE(stream, stream, handle);
 	uint32_t slot;
-	int err;
+	int err = pd_ring_take_back(stream, frame, &slot);
 
-	if (!stream || !frame)
-		return pd_fail_use(stream, handle);
-	if (pd_context_is_inherited(stream->ctx))
-		return pd_context_check(stream->ctx);
-
-	err = pd_ring_take_back(stream, frame, &slot);
 	if (err)
 		return err;
 	err = pd_ring_queue(stream, slot, frame->length);
@@ -387,6 +299,17 @@ int peerdma_stream_queue(struct peerdma_stream *handle, struct peerdma_frame *fr
 		return err;
 	}
 	return pd_stream_error(stream) == -ESTALE ? pd_ring_fail_ended(stream, -ESTALE) : 0;
+}
+
+int peerdma_stream_queue(struct peerdma_stream *handle, struct peerdma_frame *frame)
+{
+	PD_USE(stream, stream, handle);
+
+	if (!stream || !frame)
+		return pd_fail_use(stream, handle);
+	if (pd_context_is_inherited(stream->ctx))
+		return pd_context_check(stream->ctx);
+	return pd_ring_give(stream, frame);
 }
 
 uint64_t peerdma_stream_lost(const struct peerdma_stream *handle)

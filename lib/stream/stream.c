@@ -288,6 +288,7 @@ static void end_stream(struct pd_handle *handle)
 	free(stream->maps);
 	free(stream->held);
 	free(stream->turns);
+	free(stream->stamps);
 	free(stream);
 }
 

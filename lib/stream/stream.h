@@ -133,6 +133,8 @@ struct pd_stream {
 	struct pd_turn *turns;	/* twice the ring, since the GPU's side may be a ring ahead */
 	struct pd_cuda_side cuda;
 	struct pd_deferrals deferred;
+	atomic_bool is_paired;
+	_Atomic uint64_t *_Atomic stamps; /* from its first pair on; see stamps.c */
 
 	/* The device side, if it is in this process. */
 	struct pd_side device;
@@ -189,18 +191,23 @@ int pd_fail_channel(const struct pd_stream *stream);
 /* card.c */
 extern const struct pd_stream_ops pd_card_stream_ops, pd_user_card_stream_ops;
 
-/* ring.c */
+/* waiting.c */
 typedef int pd_try_function(struct pd_stream *stream, struct peerdma_frame **out);
 
-void pd_ring_fill(struct pd_stream *stream);
-void pd_ring_unacquire(struct pd_stream *stream, uint32_t slot);
-void pd_ring_rebuild(struct pd_stream *stream);
 void pd_ring_wake(struct pd_side *side);
-int pd_ring_fail_ended(const struct pd_stream *stream, int error);
-int pd_ring_fail_resident(void);
+void pd_ring_wake_device(struct pd_stream *stream);
 int pd_ring_nap(struct pd_wait *wait, const struct pd_side *side, uint64_t ns);
 int pd_ring_wait(struct pd_stream *stream, struct pd_side *side, pd_try_function *try,
 		 int timeout_ms, struct peerdma_frame **out);
+
+/* ring.c */
+void pd_ring_fill(struct pd_stream *stream);
+void pd_ring_unacquire(struct pd_stream *stream, uint32_t slot);
+void pd_ring_rebuild(struct pd_stream *stream);
+int pd_ring_fail_ended(const struct pd_stream *stream, int error);
+int pd_ring_fail_resident(void);
+int pd_ring_try_acquire(struct pd_stream *stream, struct peerdma_frame **out);
+int pd_ring_give(struct pd_stream *stream, struct peerdma_frame *frame);
 uint32_t pd_ring_slot_of(const struct pd_stream *stream, const struct pd_side *side,
 			 const struct peerdma_frame *frame);
 int pd_ring_take_back(struct pd_stream *stream, const struct peerdma_frame *frame, uint32_t *slot);
@@ -209,6 +216,18 @@ int pd_ring_reserve(struct pd_stream *stream, uint32_t slot, uint64_t length, bo
 int pd_ring_queue(struct pd_stream *stream, uint32_t slot, uint64_t length);
 void pd_ring_advance(struct pd_stream *stream, uint32_t tail, uint32_t head, uint32_t count,
 		     const uint32_t *order);
+
+/* stamps.c */
+struct pd_stamp {
+	uint64_t ns; /* the low bits; compare with pd_stamp_delay() */
+	bool is_short;
+};
+
+int pd_stamps_begin(struct pd_stream *stream);
+void pd_stamps_note(struct pd_stream *stream, uint32_t number, uint64_t ns, uint32_t flags);
+void pd_stamps_rescue(struct pd_stream *stream, uint32_t number);
+bool pd_stamps_find(const struct pd_stream *stream, uint32_t number, struct pd_stamp *out);
+uint64_t pd_stamp_delay(struct pd_stamp from, struct pd_stamp to);
 
 /* feed.c */
 void pd_feed_rewind(struct pd_stream *stream);
@@ -239,6 +258,11 @@ static inline int pd_stream_error(const struct pd_stream *stream)
 	     !stream->ctx->closed))
 		return error;
 	return pd_stream_revoked_buffer(stream) ? -ESTALE : error;
+}
+
+static inline bool pd_ring_is_queued(const struct pd_stream *stream, uint32_t position)
+{
+	return PEERDMA_QUEUED_AT(PD_LOAD(stream->queued[position & stream->mask]), position);
 }
 
 /* Whether frames have been acquired for the GPU that have not come. */

@@ -9,6 +9,7 @@ from ._errors import DeviceGone, Error, Revoked, StreamEnded, Timeout, Unsupport
 from ._frame import Frame, FrameFlags
 from ._loop import Loop
 from ._native import VERSION as _VERSION
+from ._pair import Delays, Pair
 from ._stats import Stats
 from ._stream import Stream
 
@@ -17,6 +18,7 @@ __version__ = _VERSION
 __all__ = [
     "Buffer",
     "Context",
+    "Delays",
     "Device",
     "DeviceGone",
     "DeviceInfo",
@@ -26,6 +28,7 @@ __all__ = [
     "Holder",
     "Interrupt",
     "Loop",
+    "Pair",
     "Registers",
     "Revoked",
     "Stats",

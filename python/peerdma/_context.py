@@ -101,11 +101,12 @@ def capture(
     pitch: int = 0,
     limit: int = 0,
     flush: bool = False,
+    spin: float = 0,
     start: bool = True,
 ) -> Stream:
     """A started stream of frames of this shape, with a context, device and buffer of its own."""
     kind = {"drop": drop, "continuous": continuous, "packets": packets, "flush": flush}
-    numbers = {"channel": channel, "rate": rate, "pitch": pitch, "limit": limit}
+    numbers = {"channel": channel, "rate": rate, "pitch": pitch, "limit": limit, "spin": spin}
     return _own_stream(device, shape, dtype, memory, gpu, slots, start, **kind, **numbers)
 
 
@@ -122,9 +123,10 @@ def playback(
     continuous: bool = False,
     packets: bool = False,
     pitch: int = 0,
+    spin: float = 0,
     start: bool = True,
 ) -> Stream:
     """Like capture(), for frames that the program fills and sends."""
     kind = {"playback": True, "continuous": continuous, "packets": packets}
-    numbers = {"channel": channel, "rate": rate, "pitch": pitch}
+    numbers = {"channel": channel, "rate": rate, "pitch": pitch, "spin": spin}
     return _own_stream(device, shape, dtype, memory, gpu, slots, start, **kind, **numbers)

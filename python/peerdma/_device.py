@@ -14,6 +14,7 @@ from ._errors import Unsupported, unsigned
 from ._handle import Resource
 from ._layout import Layout
 from ._stream import Slots, Stream
+from ._wait import spin_microseconds
 
 Memory = Literal["gpu", "host", "auto"]
 _MEMORY_FLAGS = {"gpu": 0, "host": _native.ALLOC_HOST, "auto": _native.ALLOC_OR_HOST}
@@ -155,6 +156,7 @@ class Device(Resource):
             0,
             0,
             0,
+            0,
         )
         return _native.stream_buffer_size(self._handle, config)
 
@@ -174,6 +176,7 @@ class Device(Resource):
         pitch: int = 0,
         limit: int = 0,
         flush: bool = False,
+        spin: float = 0,
     ) -> Stream:
         """Divide a buffer into as many slots as fit, or make each buffer of a list one slot.
 
@@ -208,6 +211,7 @@ class Device(Resource):
                 offset,
                 rate,
                 unsigned("limit", limit),
+                spin_microseconds(spin),
             )
             if isinstance(buffer, Buffer):
                 handle = _native.stream_create(self._handle, buffer._handle, config)

@@ -16,15 +16,15 @@ from ._errors import Error, StreamEnded, Unsupported, unsigned, warn
 from ._frame import Frame
 from ._handle import Resource
 from ._layout import Layout
+from ._pair import Pair
 from ._playback import SILENCE_SECONDS
-from ._wait import Wait
+from ._wait import Wait, spin_microseconds
 
 if TYPE_CHECKING:
     from ._stream import Stream
 
 Mode = Literal["graph", "ahead", "on-arrival"]
 _MODES: dict[int, Mode] = {1: "graph", 2: "ahead", 3: "on-arrival"}
-_LONGEST_SPIN_SECONDS = 1
 
 
 def _check_streams(stream: Stream, playback: Stream | None) -> None:
@@ -69,10 +69,10 @@ class Loop(Resource):
         depth: int,
         spin: float,
         warm_up: bool,
+        pair: Pair | None,
     ) -> None:
         _check_streams(stream, playback)
-        if not spin >= 0:
-            raise ValueError(f"spin must be 0 or more seconds, not {spin}")
+        spin_us = spin_microseconds(spin)
         if not callable(work):
             graphs = _work.from_graph(work, input, output, stream._layout)
         elif input is None and output is None:
@@ -100,12 +100,13 @@ class Loop(Resource):
             playback._handle if playback else None,
             flags,
             unsigned("depth", depth, 32),
-            round(min(spin, _LONGEST_SPIN_SECONDS) * 1e6),
+            spin_us,
             graphs.kept,
         )
         # First, so that a loop that is dropped ends before its playback does.
         super().__init__(handle, *streams)
         self._stream, self._playback = stream, playback
+        self.pair = pair
         self._reading = threading.RLock()
         self._unread: collections.deque[Frame] = collections.deque()
         self._format = graphs.result.format() if graphs.result and not playback else None
@@ -172,6 +173,8 @@ class Loop(Resource):
                     while self._keep_result(0):
                         pass
             self._handle.close()
+        if self.pair:
+            self.pair._release()
         if self._stream._silent_loop is self:
             self._stream._silent_loop = None
 

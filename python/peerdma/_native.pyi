@@ -29,7 +29,7 @@ STREAM_PACKETS: int
 STREAM_PLAYBACK: int
 
 # frame_size, slots, flags, channel, stride, offset, rate, limit
-_Config = tuple[int, int, int, int, int, int, float, int]
+_Config = tuple[int, int, int, int, int, int, float, int, int]
 # DeviceInfo's fields, and the mask of BARs
 _Device = tuple[tuple[str, str, str, int, int], tuple[int, int]]
 
@@ -188,3 +188,17 @@ def loop_read(loop: Handle, format: Format | None, timeout: int, /) -> Frame | N
 def loop_info(loop: Handle, /) -> tuple[int, int, int, str | None]: ...
 def loop_pause(loop: Handle, /) -> None: ...
 def loop_resume(loop: Handle, /) -> None: ...
+def pair_create(
+    capture: Handle | None,
+    playback: Handle | None,
+    polls: bool,
+    is_placed: bool,
+    cpu: int,
+    deadline_ns: int,
+    /,
+) -> Handle: ...
+
+# The counts; the median, 99.9th percentile and worst; and each bin's start, end and count
+def pair_delays(
+    pair: Handle, resets: bool, /
+) -> tuple[tuple[int, int, int, int], tuple[int, int, int], list[tuple[int, int, int]]]: ...

@@ -19,6 +19,7 @@ from ._frame import Frame
 from ._handle import Members, Resource
 from ._layout import Layout
 from ._loop import Loop
+from ._pair import Pair
 from ._playback import Outbox
 from ._stats import Stats, read_stats
 from ._wait import Wait
@@ -255,6 +256,24 @@ class Stream(Resource):
 
         Wait(None, "", "", hint=lambda: "earlier frames still have work on the GPU").until(attempt)
 
+    def pair(
+        self,
+        playback: Stream | None = None,
+        *,
+        deadline: float | None = None,
+        cpu: int | None = None,
+        poll: bool = False,
+    ) -> Pair:
+        """Start a thread that keeps this stream and `playback` moving, and times the replies.
+
+        Keep the pair, or use it in `with`. `deadline` is in seconds.
+        """
+        if playback is None and self._outbox:
+            return Pair(None, self, deadline, cpu, poll)
+        if playback is not None and not isinstance(playback, Stream):
+            raise TypeError(f"a pair needs a stream from playback(), not {type(playback).__name__}")
+        return Pair(self, playback, deadline, cpu, poll)
+
     def loop(
         self,
         work: Callable[[Any], Any] | Any,
@@ -268,18 +287,28 @@ class Stream(Resource):
         stateless: bool = False,
         endless: bool = False,
         conditionals: bool = True,
+        deadline: float | None = None,
+        cpu: int | None = None,
+        poll: bool = False,
     ) -> Loop:
         """Have the GPU run `work` for every frame from now on. Iterate over the loop for results.
 
         `work` is a function of a PyTorch tensor that gives a tensor or None. Or it is a CUDA graph
         that reads the array `input`, and leaves any result in the array `output`.
+
+        Any of `deadline`, `cpu` and `poll` gives the loop a pair; see pair().
         """
         flags = (
             (_native.LOOP_STATELESS if stateless else 0)
             | (_native.LOOP_ENDLESS if endless else 0)
             | (0 if conditionals else _native.LOOP_NO_CONDITIONALS)
         )
-        loop = Loop(self, work, input, output, playback, flags, depth, spin, warm_up)
+        with contextlib.ExitStack() as undo:
+            pair = None
+            if deadline is not None or cpu is not None or poll:
+                pair = undo.enter_context(self.pair(playback, deadline=deadline, cpu=cpu, poll=poll))
+            loop = Loop(self, work, input, output, playback, flags, depth, spin, warm_up, pair)
+            undo.pop_all()
         # A loop that has no results is of use even if the program does not keep it.
         self._silent_loop = None if loop._format else loop
         return loop

@@ -44,6 +44,8 @@ if nvcc.found() and not meson.is_cross_build()
     'gpu-beside': [files('beside.c'), harness, '-lcuda'],
     'gpu-loop': [files('loop.cu'), harness, '-lcuda'],
     'gpu-kernels': [files('kernels.cu'), harness, '-lcuda'],
+    'gpu-pair': [files('pair.cu'), harness, '-lcuda'],
+    'steady': [files('../../examples/cuda/steady.cu')],
     'brightness': [files('../../examples/cuda/brightness.cu')],
   }
   foreach name, arguments : gpu_sources

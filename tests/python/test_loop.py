@@ -189,6 +189,15 @@ def test_results_are_played():
         assert [np.asarray(frame).tolist() for frame in wire] == [[3 * n] * 4 for n in range(100)]
 
 
+def test_a_deadline_gives_the_loop_a_pair():
+    with peerdma.playback("soft", 4, "int64", slots=3) as player, capture(limit=100) as stream:
+        loop = stream.loop(lambda words: words[0, :4] * 3, playback=player, deadline=1e-9)
+        loop.wait(PATIENCE)
+        eventually(lambda: loop.pair.delays()[:4] == (100, 100, 0, 0))
+        loop.close()
+        assert loop.pair.closed
+
+
 def test_a_pause_lets_the_program_change_the_work():
     gain = torch.ones((), dtype=torch.int64, device="cuda")
     with capture(rate=1000) as stream, stream.loop(lambda words: words[0, 0] * gain) as loop:

@@ -100,7 +100,7 @@ void peerdma_watch_end(struct peerdma_watch *watch);
 /**
  * struct peerdma_poller - serves a channel by a timer, at a high frame rate or on request
  * @frames: the driver adds each frame that ends
- * @fast: the timer has taken the place of the channel's interrupt; clear it at each start
+ * @fast: the timer or a program has taken the place of the channel's interrupt; clear it at each start
  *
  * The channel's lock guards it.
  */
@@ -111,6 +111,7 @@ struct peerdma_poller {
 	void (*serve)(struct peerdma_poller *poller);
 	struct hrtimer timer;
 	ktime_t served;
+	u64 lent_until;
 };
 
 #define PEERDMA_POLL_NS (100 * NSEC_PER_USEC)
@@ -125,6 +126,14 @@ struct peerdma_poller {
  */
 int peerdma_poller_init(struct peerdma_poller *poller, struct device *dev,
 			void (*serve)(struct peerdma_poller *poller));
+
+/**
+ * peerdma_poller_lend() - before a service for the queue_poll hook
+ * @poller: the poller
+ *
+ * The program takes the place of both interrupt and timer, until it has ceased to poll.
+ */
+void peerdma_poller_lend(struct peerdma_poller *poller);
 
 /**
  * peerdma_poller_update() - after each service, choose between the interrupt and the timer

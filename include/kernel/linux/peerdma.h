@@ -165,6 +165,8 @@ enum peerdma_stop_answer {
  *	device is reset, and for a stream the hook is tried once more. -EXDEV says that the
  *	queue's memory cannot be used while another channel's is.
  * @queue_kick: Requests have come since peerdma_queue_take() last failed. Atomic context.
+ * @queue_poll: Optional. A program asks for what the engine's interrupt would do, and will soon ask
+ *	again. Atomic context.
  * @queue_stop: As @stop, for the engine that runs the queue: return 0 once it reaches the memory of
  *	none of the queue's jobs. Complete the finished jobs here. If it has not answered 0, it is
  *	asked again, even after @queue_close.
@@ -189,6 +191,7 @@ struct peerdma_device_ops {
 	int (*queue_open)(void *priv, struct peerdma_queue *queue);
 	int (*queue_start)(void *priv, struct peerdma_queue *queue);
 	void (*queue_kick)(void *priv, struct peerdma_queue *queue);
+	void (*queue_poll)(void *priv, struct peerdma_queue *queue);
 	int (*queue_stop)(void *priv, struct peerdma_queue *queue);
 	void (*queue_close)(void *priv, struct peerdma_queue *queue);
 

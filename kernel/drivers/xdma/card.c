@@ -59,6 +59,7 @@ static const struct peerdma_device_ops xdma_stream_ops = {
 	.queue_open = xdma_stream_open,
 	.queue_start = xdma_stream_start,
 	.queue_kick = xdma_stream_kick,
+	.queue_poll = xdma_stream_poll,
 	.queue_stop = xdma_stream_stop,
 	.queue_close = xdma_stream_close,
 };

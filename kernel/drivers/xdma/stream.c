@@ -369,6 +369,18 @@ void xdma_stream_kick(void *priv, struct peerdma_queue *queue)
 	spin_unlock_irqrestore(&ch->lock, flags);
 }
 
+void xdma_stream_poll(void *priv, struct peerdma_queue *queue)
+{
+	struct xdma_channel *ch = xdma_channel_of(priv, queue);
+	unsigned long flags;
+
+	spin_lock_irqsave(&ch->lock, flags);
+	peerdma_poller_lend(&ch->poller);
+	if (ch->state != XDMA_IDLE && ch->started)
+		xdma_stream_service(ch);
+	spin_unlock_irqrestore(&ch->lock, flags);
+}
+
 void xdma_stream_close(void *priv, struct peerdma_queue *queue)
 {
 	struct xdma_channel *ch = xdma_channel_of(priv, queue);

@@ -220,6 +220,7 @@ void xdma_stream_service(struct xdma_channel *ch);
 int xdma_stream_open(void *priv, struct peerdma_queue *queue);
 int xdma_stream_start(void *priv, struct peerdma_queue *queue);
 void xdma_stream_kick(void *priv, struct peerdma_queue *queue);
+void xdma_stream_poll(void *priv, struct peerdma_queue *queue);
 int xdma_stream_stop(void *priv, struct peerdma_queue *queue);
 void xdma_stream_close(void *priv, struct peerdma_queue *queue);
 

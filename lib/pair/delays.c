@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: MIT
+/* A pair's histogram. Each reply is matched with its frame by counting both. */
+#include "pair.h"
+
+#define STEPS 16U /* bins for each doubling */
+
+static unsigned bin_of(uint64_t ns)
+{
+	unsigned shift = ns < STEPS ? 0 : (unsigned)(__builtin_clzll(STEPS) - __builtin_clzll(ns));
+
+	return (unsigned)MIN(shift * STEPS + (ns >> shift), PEERDMA_DELAY_BINS - 1);
+}
+
+uint64_t peerdma_delay_bin_ns(unsigned bin)
+{
+	bin = MIN(bin, PEERDMA_DELAY_BINS);
+	return bin < STEPS ? bin : (uint64_t)(STEPS + bin % STEPS) << (bin / STEPS - 1);
+}
+
+static uint32_t last_done(const struct pd_pair_side *side)
+{
+	return PD_LOAD(side->stream->control->done_head);
+}
+
+static bool has_news(const struct pd_pair_side *side)
+{
+	return pd_reached(last_done(side), side->rescued + 1);
+}
+
+bool pd_pair_has_news(const struct pd_pair *pair)
+{
+	return pair->in.stream && pair->out.stream && (has_news(&pair->in) || has_news(&pair->out));
+}
+
+/* No record is left of frames that are more than a ring old. */
+static void rescue(struct pd_pair_side *side)
+{
+	uint32_t last = last_done(side), news = last - side->rescued;
+
+	if ((int32_t)news <= 0)
+		return;
+	for (uint32_t age = MIN(news, side->stream->mask + 1); age--;)
+		pd_stamps_rescue(side->stream, last - age);
+	side->rescued = last;
+}
+
+static void count_next(struct pd_pair *pair)
+{
+	struct peerdma_delays *delays = &pair->delays;
+	struct pd_stamp frame, reply;
+	bool has_frame = pd_stamps_find(pair->in.stream, ++pair->in.counted, &frame);
+	bool has_reply = pd_stamps_find(pair->out.stream, ++pair->out.counted, &reply);
+	uint64_t ns = pd_stamp_delay(frame, reply);
+
+	if (has_reply && reply.is_short) {
+		delays->misses++;
+	} else if (!has_frame || !has_reply) {
+		delays->untimed++;
+	} else {
+		delays->replies++;
+		delays->bins[bin_of(ns)]++;
+		delays->misses += pair->config.deadline_ns && ns > pair->config.deadline_ns;
+		delays->worst_ns = MAX(delays->worst_ns, ns);
+	}
+}
+
+static int32_t uncounted(const struct pd_pair_side *side)
+{
+	return (int32_t)(side->rescued - side->counted);
+}
+
+/* Under the lock. */
+void pd_pair_count(struct pd_pair *pair)
+{
+	if (!pair->in.stream || !pair->out.stream)
+		return;
+	rescue(&pair->out);
+	rescue(&pair->in);
+	while (uncounted(&pair->in) > 0 && uncounted(&pair->out) > 0)
+		count_next(pair);
+	pair->delays.unanswered = (uint64_t)MAX(uncounted(&pair->in), 0);
+}
+
+static uint64_t percentile(const struct peerdma_delays *delays, uint64_t per_mille)
+{
+	uint64_t rank = (delays->replies * per_mille + 999) / 1000, seen = 0;
+	unsigned end = 0;
+
+	while (seen < rank)
+		seen += delays->bins[end++];
+	return end < PEERDMA_DELAY_BINS ? MIN(peerdma_delay_bin_ns(end), delays->worst_ns) :
+					  delays->worst_ns;
+}
+
+int peerdma_pair_get_delays(struct peerdma_pair *handle, unsigned flags, struct peerdma_delays *out)
+{
+	PD_USE(pair, pair, handle);
+	int err;
+
+	if (!pair || !out)
+		return pd_fail_use(pair, handle);
+	if (pd_context_is_inherited(pair->ctx))
+		return pd_context_check(pair->ctx);
+	if (flags & ~PEERDMA_DELAYS_RESET)
+		return pd_fail(-EINVAL, "the flags %#x are not all known", flags);
+
+	pthread_mutex_lock(&pair->lock);
+	pd_pair_count(pair);
+	pair->delays.median_ns = percentile(&pair->delays, 500);
+	pair->delays.p999_ns = percentile(&pair->delays, 999);
+	err = pd_copy_out(out, &pair->delays, sizeof(pair->delays));
+	if (!err && flags & PEERDMA_DELAYS_RESET)
+		pair->delays = (struct peerdma_delays){ 0 };
+	pthread_mutex_unlock(&pair->lock);
+
+	if (!err && pair->has_failed)
+		return pd_fail(-EINVAL, "the pair answers no more: %s", pair->failure);
+	return err;
+}
