@@ -206,7 +206,7 @@ int run_bench(const struct command *command, char **argv)
 		  OPTION_NUMBER, &chosen.channel, 0, UINT32_MAX },
 		{ "--cpu", "N", "for loop: where a pair's thread runs (default: anywhere)",
 		  OPTION_NUMBER, &chosen.cpu, 0, UINT32_MAX },
-		{ "--picture", "FILE.svg", "for loop: draw the histogram", OPTION_TEXT,
+		{ "--picture", "FILE", "for loop: draw the histogram, as SVG", OPTION_TEXT,
 		  &chosen.picture },
 		{ "--json", NULL, "report as JSON", OPTION_FLAG, &as_json },
 		{ 0 },

@@ -19,11 +19,8 @@
 #define LITEPCIE_DRIVER "peerdma-litepcie"
 #define LITEPCIE_FOLDER PCI_BUS "/drivers/" LITEPCIE_DRIVER
 
-#define ADDRESS_OPTIONS(address, force)                                                        \
-	{ "PCI_ADDRESS", NULL, "such as 0000:03:00.0, from lspci -D", OPTION_TEXT, &address }, \
-	{                                                                                      \
-		"--force", NULL, "even if the device is in use", OPTION_FLAG, &force           \
-	}
+#define ADDRESS_HELP "such as 0000:03:00.0, from lspci -D"
+#define FORCE_HELP "even if the device is in use"
 
 static int write_text(const char *folder, const char *file, const char *text)
 {
@@ -156,7 +153,8 @@ int run_bind(const struct command *command, char **argv)
 	const char *address = NULL, *driver = "pci", *csr = NULL;
 	bool force = false;
 	const struct argument options[] = {
-		ADDRESS_OPTIONS(address, force),
+		{ "PCI_ADDRESS", NULL, ADDRESS_HELP, OPTION_TEXT, &address },
+		{ "--force", NULL, FORCE_HELP, OPTION_FLAG, &force },
 		{ "--driver", "pci|litepcie", "pci, the default, is for a driver in user space",
 		  OPTION_CHOICE, &driver },
 		{ "--csr", "FILE", "for litepcie: the csr.csv or csr.json of the card's build",
@@ -190,7 +188,11 @@ int run_unbind(const struct command *command, char **argv)
 {
 	const char *address = NULL;
 	bool force = false;
-	const struct argument options[] = { ADDRESS_OPTIONS(address, force), { 0 } };
+	const struct argument options[] = {
+		{ "PCI_ADDRESS", NULL, ADDRESS_HELP, OPTION_TEXT, &address },
+		{ "--force", NULL, FORCE_HELP, OPTION_FLAG, &force },
+		{ 0 },
+	};
 	struct pci_function fn;
 	int err;
 

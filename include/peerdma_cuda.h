@@ -166,13 +166,13 @@ int peerdma_cuda_get_ring(struct peerdma_stream *stream, struct peerdma_cuda_rin
 /**
  * struct peerdma_cuda_pair - a capture and its playback as a resident kernel sees them; pass by value
  * @size: of this struct
- * @reserved: zero
+ * @room: the playback's gate, as the kernel last saw it; 0 at first
  * @in: the capture
  * @out: the playback, whose slot with the same index takes the reply
  */
 struct peerdma_cuda_pair {
 	uint32_t size;
-	uint32_t reserved;
+	uint32_t room;
 	struct peerdma_cuda_ring in;
 	struct peerdma_cuda_ring out;
 };

@@ -24,25 +24,6 @@ static __device__ __forceinline__ void peerdma_cuda_store_release(uint32_t *word
 	asm volatile("st.release.sys.u32 [%0], %1;" : : "l"(word), "r"(value) : "memory");
 }
 
-/**
- * peerdma_cuda_arrived() - whether the frame of peerdma_cuda_acquire() came
- * @ticket: from that call
- *
- * Return: false if the stream ended first. Leave the slot alone then.
- */
-static __device__ __forceinline__ bool peerdma_cuda_arrived(struct peerdma_cuda_ticket ticket)
-{
-	return peerdma_cuda_load_acquire(&ticket.record->ticket) == ticket.number;
-}
-
-static __device__ __forceinline__ uint32_t peerdma_cuda_load_relaxed(const uint32_t *word)
-{
-	uint32_t value;
-
-	asm volatile("ld.relaxed.sys.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
-	return value;
-}
-
 /* A GPU takes long over a division. */
 static __device__ __forceinline__ uint32_t peerdma_cuda_slot(const struct peerdma_cuda_ring &ring,
 							     uint64_t index)
@@ -57,6 +38,17 @@ static __device__ __forceinline__ bool peerdma_cuda_came(const struct peerdma_cu
 	/* While the stream runs, the gate alone tells, which spares a second trip over the bus. */
 	return lead < (int32_t)(PEERDMA_GATE_OPEN / 2) ||
 	       (int32_t)(peerdma_cuda_load_acquire(&ring.control->done_head) - number) >= 0;
+}
+
+/**
+ * peerdma_cuda_arrived() - whether the frame of peerdma_cuda_acquire() came
+ * @ticket: from that call
+ *
+ * Return: false if the stream ended first. Leave the slot alone then.
+ */
+static __device__ __forceinline__ bool peerdma_cuda_arrived(struct peerdma_cuda_ticket ticket)
+{
+	return peerdma_cuda_load_acquire(&ticket.record->ticket) == ticket.number;
 }
 
 /**
@@ -124,28 +116,35 @@ static __device__ __forceinline__ void peerdma_cuda_ring_queue(const struct peer
 
 /**
  * peerdma_cuda_pair_wait() - spin until a frame is there, and a slot for its reply
- * @pair: from peerdma_cuda_pair_create()
+ * @pair: from peerdma_cuda_pair_create(); the kernel's own copy, in which this keeps a note
  * @index: counts from 0 the frames that came, over restarts too
  *
  * Both are then at peerdma_cuda_ring_data(), with @index.
  *
  * Return: false if either stream ended first.
  */
-static __device__ __forceinline__ bool peerdma_cuda_pair_wait(const struct peerdma_cuda_pair &pair,
+static __device__ __forceinline__ bool peerdma_cuda_pair_wait(struct peerdma_cuda_pair &pair,
 							      uint64_t index)
 {
 	uint32_t number = (uint32_t)index + 1;
-	int32_t lead, room;
+	bool has_room = pair.room && pair.room - number < pair.out.slots;
 
-	/* The two loads cross the bus side by side. */
-	do {
-		room = (int32_t)(peerdma_cuda_load_relaxed(&pair.out.control->gate) - number);
-		lead = (int32_t)(peerdma_cuda_load_acquire(&pair.in.control->gate) - number);
-		if (room >= (int32_t)(PEERDMA_GATE_OPEN / 2) ||
-		    (lead >= 0 && !peerdma_cuda_came(pair.in, number, lead)))
+	/* The playback's gate is read only when the known slots are used up, or no frame comes. */
+	for (;;) {
+		uint32_t gate;
+
+		for (int looks = has_room ? 256 : 0; looks; looks--) {
+			int32_t lead = (int32_t)(peerdma_cuda_load_acquire(&pair.in.control->gate) - number);
+
+			if (lead >= 0)
+				return peerdma_cuda_came(pair.in, number, lead);
+		}
+		gate = peerdma_cuda_load_acquire(&pair.out.control->gate);
+		if ((int32_t)(gate - number) >= (int32_t)(PEERDMA_GATE_OPEN / 2))
 			return false;
-	} while (lead < 0 || room < 0);
-	return true;
+		has_room = (int32_t)(gate - number) >= 0;
+		pair.room = gate;
+	}
 }
 
 /**

@@ -43,7 +43,7 @@ _Static_assert(offsetof(struct peerdma_cuda_pair, in) == 8 && sizeof(struct peer
 	"  mov.u64 now, %clock64;\n"			\
 	"  sub.u64 cycles, now, cycles;\n"		\
 	"  st.global.v2.u64 [answer], {ns, cycles};\n"	\
-	"}\n"
+	"  ret;\n"
 
 #define EXCHANGE(name, order, fence)			\
 	BEGIN(name, ", .param .u64 p_word")		\
@@ -54,7 +54,8 @@ _Static_assert(offsetof(struct peerdma_cuda_pair, in) == 8 && sizeof(struct peer
 	"  @p bra spin;\n"				\
 	fence						\
 	"  st.relaxed.sys.u32 [word + 256], next;\n"	\
-	NOTE_CLOCKS
+	NOTE_CLOCKS					\
+	"}\n"
 
 /* "check", "resident" and "reply" make the same loads and stores as <peerdma_cuda_device.h>. */
 static const char ptx[] =
@@ -123,7 +124,8 @@ static const char ptx[] =
 
 	/* Both rings have the same number of slots, a power of two. */
 	BEGIN("reply", ", .param .align 8 .b8 p_pair[136]")
-	"  .reg .b32 room, returned;\n"
+	"  .reg .pred is_early;\n"
+	"  .reg .b32 room, looks, returned;\n"
 	"  .reg .b64 out_control, out_queued, out_at;\n"
 	"  ld.param.u32 slots, [p_pair + 16];\n"
 	"  ld.param.u32 mask, [p_pair + 20];\n"
@@ -131,17 +133,28 @@ static const char ptx[] =
 	"  ld.param.u64 queued, [p_pair + 56];\n"
 	"  ld.param.u64 out_control, [p_pair + 112];\n"
 	"  ld.param.u64 out_queued, [p_pair + 120];\n"
+	"  mov.u32 room, 0;\n"
 	START_CLOCKS
-	"  ld.relaxed.sys.u32 room, [out_control + 4];\n"
-	"  ld.acquire.sys.u32 seen, [word + 4];\n"
-	"  sub.s32 room, room, next;\n"
-	"  sub.s32 lead, seen, next;\n"
-	"  setp.ge.s32 p, room, 0x20000000;\n"
-	"  setp.ge.or.s32 p, lead, 0x20000000, p;\n"
+	"  sub.s32 lead, room, next;\n"
+	"  setp.ge.s32 p, lead, 0;\n"
+	"  @p bra has_room;\n"
+	"find_room:\n"
+	"  ld.acquire.sys.u32 room, [out_control + 4];\n"
+	"  sub.s32 lead, room, next;\n"
+	"  setp.ge.s32 p, lead, 0x20000000;\n"
 	"  @p ret;\n"
-	"  setp.lt.s32 p, lead, 0;\n"
-	"  setp.lt.or.s32 p, room, 0, p;\n"
-	"  @p bra spin;\n"
+	"  bra spin;\n"
+	"has_room:\n"
+	"  mov.u32 looks, 0;\n"
+	"look:\n"
+	"  ld.acquire.sys.u32 seen, [word + 4];\n"
+	"  add.u32 looks, looks, 1;\n"
+	"  setp.lt.u32 is_early, looks, 256;\n"
+	"  sub.s32 lead, seen, next;\n"
+	"  setp.lt.and.s32 p, lead, 0, is_early;\n"
+	"  @p bra look;\n"
+	"  setp.ge.u32 p, lead, 0x20000000;\n"
+	"  @p bra no_frame;\n"
 	"  sub.u32 position, next, 1;\n"
 	"  and.b32 slot, position, mask;\n"
 	"  mad.lo.u32 entry, next, 0x10000, slot;\n"
@@ -151,7 +164,11 @@ static const char ptx[] =
 	"  fence.acq_rel.sys;\n"
 	"  st.relaxed.sys.u32 [out_at], entry;\n"
 	"  st.relaxed.sys.u32 [at], returned;\n"
-	NOTE_CLOCKS;
+	NOTE_CLOCKS
+	"no_frame:\n"
+	"  setp.lt.s32 p, lead, 0;\n"
+	"  @p bra find_room;\n"
+	"}\n";
 /* clang-format on */
 
 static const char *const kernel_names[KERNELS] = {

@@ -22,7 +22,7 @@ struct run {
 	sem_t over;
 };
 
-/* Each reply carries the number of its trip, which the next frame must have. */
+/* Each reply has a number that the next frame must have. They fall, unlike a test pattern's. */
 static void answer(const struct peerdma_frame *frame, struct peerdma_frame *reply, void *arg)
 {
 	struct run *run = arg;
@@ -31,8 +31,8 @@ static void answer(const struct peerdma_frame *frame, struct peerdma_frame *repl
 
 	if (run->is_over)
 		return;
-	run->is_wrong = frame->length != reply->length || *(uint64_t *)frame->host_pointer != trips;
-	*(uint64_t *)reply->host_pointer = trips + 1;
+	run->is_wrong = frame->length != reply->length || *(uint64_t *)frame->host_pointer != -trips;
+	*(uint64_t *)reply->host_pointer = -(trips + 1);
 	atomic_store_explicit(&run->trips, trips + 1, memory_order_relaxed);
 
 	if (trips < LOOP_WARM_UP)

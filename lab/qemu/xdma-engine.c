@@ -116,6 +116,7 @@ static void finish_descriptor(struct xdma_channel *ch, bool eop)
 
 	engine->completed++;
 	ch->counters.descriptors++;
+	ch->counters.finished_ns = card_now();
 	if (writes_records(ch))
 		xdma_writeback_stream(ch, eop);
 	if (engine->current.flags & XDMA_DESC_COMPLETED) {

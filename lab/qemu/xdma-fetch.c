@@ -141,6 +141,7 @@ void xdma_fetch_add_credits(struct xdma_channel *ch, uint32_t credits)
 	if (credits > XDMA_MAX_CREDITS - fetcher->credits)
 		xdma_fault(ch, "%u credits on top of %u are more than 1023", credits,
 			   fetcher->credits);
+	ch->counters.doorbell_ns = card_now();
 	fetcher->credits = (fetcher->credits + credits) & XDMA_MAX_CREDITS;
 }
 

@@ -92,6 +92,7 @@ struct xdma_counters {
 	uint64_t bytes, descriptors, runs;
 	uint64_t frames, cut_frames, skipped, bad_frames, gaps, last_length;
 	uint64_t log_length, digest;
+	uint64_t finished_ns, doorbell_ns;
 };
 
 struct xdma_log_entry {

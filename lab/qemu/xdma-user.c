@@ -119,6 +119,10 @@ static const uint64_t *channel_counter(const struct xdma_channel *ch, hwaddr reg
 		return entry ? &entry->position : NULL;
 	case XDMA_CH_DIGEST:
 		return &ch->counters.digest;
+	case XDMA_CH_FINISHED_NS:
+		return &ch->counters.finished_ns;
+	case XDMA_CH_DOORBELL_NS:
+		return &ch->counters.doorbell_ns;
 	}
 	return NULL;
 }

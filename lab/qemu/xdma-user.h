@@ -149,4 +149,8 @@
 #define XDMA_CH_DIGEST 0xe0	  /* sink: XDMA_DIGEST() over its bytes, from 0 */
 #define XDMA_DIGEST(digest, byte) ((digest)*0x100000001b3ULL + (byte) + 1)
 
+/* By the machine's clock: 64, read-only. */
+#define XDMA_CH_FINISHED_NS 0xe8 /* when the engine last moved a descriptor's last byte */
+#define XDMA_CH_DOORBELL_NS 0xf0 /* when it was last given credits */
+
 #endif

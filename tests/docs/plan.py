@@ -95,6 +95,13 @@ RULES = [
         language="python",
     ),
     Rule(
+        "with peerdma.capture.* as sensor",
+        python,
+        {'"xdma0"': '"soft"', "with peerdma.capture": "import numpy, peerdma\nwith peerdma.capture"},
+        prints="late of 1000",
+        language="python",
+    ),
+    Rule(
         r"self\.add_pcie",
         by_test("lab/litepcie/design.py", "WholeFrames(framed, whole, dma.writer.enable)"),
         language="python",
@@ -110,6 +117,7 @@ RULES = [
     Rule(r"peerdma capture.* \| analyse", in_guest, {"03:00.0": "01:00.0 -n 2"}, "8388608"),
     Rule("peerdma capture.* --verify", in_guest, prints=CHECKED),
     Rule("peerdma capture.* (-n|--frames) 100 ", in_guest, {" 100 ": " 3 "}),
+    Rule("peerdma bench loop", in_guest, {"loop ": "loop --samples 20 "}, "WORST"),
     Rule("peerdma doctor.* --transfer", in_guest, prints="transfer.gpu"),
     Rule("peerdma play.* --loop", in_guest, {"--loop": "--loop -n 3"}),
     # The guest's modprobe is BusyBox's, which fails on this list.

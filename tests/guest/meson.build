@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 programs = [
   'cache', 'gpu-memory', 'host-memory', 'jetson', 'kernel-api', 'lists', 'nic', 'noncoherent',
-  'pci', 'real-card', 'reports', 'small-bar', 'stream', 'transfer-queue', 'transfers', 'views',
+  'pair', 'pci', 'real-card', 'reports', 'small-bar', 'stream', 'transfer-queue', 'transfers', 'views',
   'xdma', 'xdma-layouts',
 ]
 foreach name : programs
@@ -19,7 +19,9 @@ guest_tests += executable(
   build_by_default: false,
 )
 
-foreach script : ['test-bench', 'test-capture', 'test-examples', 'test-lockdown', 'test-probe']
+foreach script : [
+  'test-bench', 'test-bench-loop', 'test-capture', 'test-examples', 'test-lockdown', 'test-probe',
+]
   configure_file(input: script, output: script, copy: true)
 endforeach
 
@@ -40,6 +42,7 @@ bar_layouts = [
   '--card', 'user-bar=off,dma-bar-size=1M,irq=msi',
   '--card', 'user-bar=off,dma-bar-size=1M,irq=msi,foreign=on',
 ]
+pairs = ['--card', 'c2h=1', '--card', 'real,loopback=on', '--card', 'litepcie']
 debug = ['--kernel', 'debug']
 jetson = ['--gpu', 'jetson']
 arm64 = ['--arch', 'arm64']
@@ -56,6 +59,9 @@ boots += [
    memory + ['test-lists so_do_those_of_a_list_on_two_gpus']],
   ['streams', 'quick', cards,
    ['FRAMES=1000 test-capture', 'test-stream', 'test-xdma'] + queues],
+  ['pairs', 'quick', pairs, ['test-pair', 'test-bench-loop']],
+  ['sanitizer-pairs', 'slow', debug + pairs, ['test-pair']],
+  ['arm64-pairs', 'slow', arm64 + jetson + pairs + ['--noncoherent'], ['test-pair']],
   ['real-card', 'quick', real_cards, ['test-real-card', 'test-reports']],
   ['bar-layouts', 'quick', bar_layouts, ['test-probe']],
   ['streams-lazy', 'quick', ['--iommu', 'lazy'], ['FRAMES=1000 test-capture', 'test-bench']],

@@ -99,7 +99,9 @@ static unsigned count_system_calls(unsigned frames, int timeout_ms)
 	int status;
 
 	if (!pid) {
-		start(FRAME, SLOTS, 0);
+		/* The engine has a slot to spare, however slow this process is. */
+		peerdma_write32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET, frames);
+		start(4 * KIB, frames + 1, 0);
 		OK(ptrace(PTRACE_TRACEME, 0, 0, 0));
 		kill(getpid(), SIGSTOP);
 		for (struct peerdma_frame *frame; frames;) {
