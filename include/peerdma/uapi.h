@@ -637,10 +637,11 @@ struct peerdma_ioc_stream {
 #define PEERDMA_IOC_STREAM_CANCEL PEERDMA_IOC(20)
 
 /*
- * These two are for the stream's own descriptor, and take no argument. Waking gives a starved engine
- * the slots that are queued. Polling also completes what it has finished, and keeps its interrupt
- * off until the polls have ceased for some 20 ms.
+ * These two are for the stream's own descriptor. Waking takes 0, and gives a starved engine the slots
+ * that are queued. Polling also completes what it has finished, and keeps its interrupt off until
+ * the polls have ceased for some 20 ms. It takes how often to look again while nothing has finished.
  */
+#define PEERDMA_MAX_POLL_RETRIES 64U
 #define PEERDMA_IOC_STREAM_WAKE PEERDMA_IOC(27)
 #define PEERDMA_IOC_STREAM_POLL PEERDMA_IOC(28)
 

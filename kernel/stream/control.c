@@ -158,7 +158,8 @@ static void done(struct peerdma_queue *queue, struct peerdma_request *req)
 	record->timestamp_ns = req->timestamp_ns;
 	record->lost = req->lost;
 	record->flags = req->flags;
-	stream->done[stream->done_head++ & stream->mask] = index;
+	stream->done[stream->done_head & stream->mask] = index;
+	WRITE_ONCE(stream->done_head, stream->done_head + 1);
 	record->ticket = stream->done_head;
 
 	/* The data and the record come first, for a CPU and for a GPU that watches the gate. */

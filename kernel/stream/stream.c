@@ -106,22 +106,33 @@ static ssize_t stream_write(struct file *file, const char __user *data, size_t s
 	return size;
 }
 
+static int poll_engine(struct pd_stream *stream, unsigned int retries)
+{
+	u32 before = READ_ONCE(stream->done_head);
+
+	if (!stream->queue.dev->can_poll)
+		return -EOPNOTSUPP;
+	do
+		pd_queue_poll(&stream->queue);
+	while (retries-- && READ_ONCE(stream->done_head) == before);
+	return 0;
+}
+
 static long stream_ioctl(struct file *file, unsigned int request, unsigned long argument)
 {
-	struct peerdma_queue *queue = &to_stream(file->private_data)->queue;
+	struct pd_stream *stream = to_stream(file->private_data);
 
-	if (request != PEERDMA_IOC_STREAM_WAKE && request != PEERDMA_IOC_STREAM_POLL)
+	switch (request) {
+	case PEERDMA_IOC_STREAM_WAKE:
+		if (argument)
+			return -EINVAL;
+		pd_queue_kick(&stream->queue);
+		return 0;
+	case PEERDMA_IOC_STREAM_POLL:
+		return argument > PEERDMA_MAX_POLL_RETRIES ? -EINVAL : poll_engine(stream, argument);
+	default:
 		return -ENOTTY;
-	if (argument)
-		return -EINVAL;
-
-	if (request == PEERDMA_IOC_STREAM_WAKE)
-		pd_queue_kick(queue);
-	else if (queue->dev->can_poll)
-		pd_queue_poll(queue);
-	else
-		return -EOPNOTSUPP;
-	return 0;
+	}
 }
 
 static const struct file_operations stream_fops = {

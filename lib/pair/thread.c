@@ -7,7 +7,8 @@
 #include "pair.h"
 
 /* A thread with no CPU of its own offers it to others after so many turns with nothing to do. */
-#define PATIENCE 256
+#define PATIENCE 64
+#define RETRIES 15UL
 
 static _Thread_local const struct pd_pair *own_pair;
 
@@ -24,16 +25,24 @@ static bool has_slot(const struct pd_stream *stream)
 }
 
 /* A poll reads the card's registers, which is slow, so an engine with no slot is left alone. */
-static void serve(const struct pd_pair_side *side)
+static void serve(const struct pd_pair_side *side, unsigned long retries)
 {
 	struct pd_stream *stream = side->stream;
 
 	if (!is_kernels(stream) || !has_slot(stream) || pd_ring_error(stream))
 		return;
 	if (side->is_polled && !PD_LOAD(stream->control->need_wakeup))
-		ioctl(stream->device.fd, PEERDMA_IOC_STREAM_POLL, 0UL);
+		ioctl(stream->device.fd, PEERDMA_IOC_STREAM_POLL, retries);
 	else
 		pd_ring_wake_device(stream);
+}
+
+/* Then the thread may stay in the kernel for a while, where it looks more often. */
+static bool awaits_only_frames(const struct pd_pair *pair)
+{
+	const struct pd_stream *in = pair->in.stream, *out = pair->out.stream;
+
+	return in && (!out || (PD_LOAD(in->control->done_head) == pair->in.counted && !has_slot(out)));
 }
 
 static void fail(struct pd_pair *pair)
@@ -104,10 +113,10 @@ static void *run(void *arg)
 	own_pair = pair;
 	pthread_setname_np(pthread_self(), "peerdma-pair");
 	for (unsigned turns = 1; !pair->ending; turns++) {
-		serve(&pair->in);
+		serve(&pair->in, awaits_only_frames(pair) ? RETRIES : 0);
 		if (answer(pair))
 			turns = 1;
-		serve(&pair->out);
+		serve(&pair->out, 0);
 		if (count(pair))
 			turns = 1;
 		idle(pair, turns);

@@ -402,6 +402,6 @@ CASE(mistakes_are_refused)
 	FAILS(PAIR(0), EBUSY, "in a pair already");
 
 	OK(peerdma_stream_fd(in, &fd));
-	CHECK(ioctl(fd, PEERDMA_IOC_STREAM_POLL, 1UL) && errno == EINVAL);
+	CHECK(ioctl(fd, PEERDMA_IOC_STREAM_POLL, PEERDMA_MAX_POLL_RETRIES + 1UL) && errno == EINVAL);
 	CHECK(ioctl(fd, PEERDMA_IOC_STREAM_START, 0UL) && errno == ENOTTY);
 }
