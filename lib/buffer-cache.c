@@ -23,6 +23,11 @@ static int compare_keys(const void *a, const void *b)
 	return x->length != y->length ? COMPARE(x->length, y->length) : COMPARE(x->flags, y->flags);
 }
 
+static inline bool is_good(const struct pd_buffer *buf)
+{
+	return pd_buffer_is_known_good(buf) || !pd_buffer_is_revoked(buf);
+}
+
 static bool is_over_limit(const struct pd_context *ctx)
 {
 	return ctx->idle_buffers > ctx->max_idle_buffers || ctx->idle_bytes > ctx->max_idle_bytes;
@@ -42,6 +47,8 @@ void pd_cache_forget(struct pd_buffer *buf)
 {
 	if (buf->cached)
 		tdelete(buf, &buf->ctx->cache, compare_keys);
+	if (buf->ctx->last_found == buf)
+		buf->ctx->last_found = NULL;
 	buf->cached = false;
 	leave_idle(buf);
 }
@@ -59,26 +66,36 @@ static void evict(struct pd_buffer *buf)
 	pthread_mutex_lock(&ctx->lock);
 }
 
-/* Returns the handle of the buffer, which has one more user; or NULL. */
-struct peerdma_buffer *pd_cache_find(struct pd_context *ctx, uint64_t allocation, char *ptr,
-				     size_t size, unsigned flags)
+static struct pd_buffer *search(struct pd_context *ctx, uint64_t allocation, char *ptr, size_t size,
+				unsigned flags)
 {
-	struct pd_buffer key, **found, *buf;
-	struct peerdma_buffer *handle = NULL;
+	struct pd_buffer key, **found;
 
 	key.allocation = allocation;
 	key.gpu_pointer = ptr;
 	key.length = size;
 	key.flags = flags;
+	found = tfind(&key, &ctx->cache, compare_keys);
+	return found ? *found : NULL;
+}
+
+/* Returns the handle of the buffer, which has one more user; or NULL. */
+struct peerdma_buffer *pd_cache_find(struct pd_context *ctx, uint64_t allocation, char *ptr,
+				     size_t size, unsigned flags)
+{
+	struct peerdma_buffer *handle = NULL;
+	struct pd_buffer *buf;
 
 	pthread_mutex_lock(&ctx->lock);
-	found = tfind(&key, &ctx->cache, compare_keys);
-	buf = found ? *found : NULL;
+	buf = ctx->last_found;
+	if (!buf || buf->allocation != allocation || buf->gpu_pointer != ptr || buf->length != size ||
+	    buf->flags != flags)
+		buf = ctx->last_found = search(ctx, allocation, ptr, size, flags);
 
 	/* With no user and not yet idle, it is in the middle of its release. */
 	if (buf && !buf->users && list_empty(&buf->idle_node))
 		buf = NULL;
-	if (buf && !pd_buffer_is_revoked(buf)) {
+	if (buf && is_good(buf)) {
 		leave_idle(buf);
 		buf->users++;
 		handle = buf->handle.value;
@@ -112,7 +129,7 @@ static bool is_worth_keeping(const struct pd_buffer *buf)
 
 	return buf->cached && buf->gpu->bar1_size >= buf->gpu->memory_size &&
 	       !(buf->properties & PEERDMA_IS_PERSISTENT) && buf->length <= ctx->max_idle_bytes &&
-	       !buf->was_stuck && !pd_buffer_is_revoked(buf);
+	       !buf->was_stuck && is_good(buf);
 }
 
 /* For a buffer whose last user has gone. Returns false if the caller is to destroy it. */

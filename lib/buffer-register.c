@@ -230,15 +230,16 @@ int peerdma_buffer_register(struct peerdma *handle, void *ptr, size_t size, unsi
 			    struct peerdma_buffer **out)
 {
 	PD_USE(context, ctx, handle);
-	int err = ctx && ptr && out ? check_request(ctx, size, flags) : pd_fail_use(ctx, handle);
 	struct peerdma_buffer *cached = NULL;
 
-	if (err)
-		return err;
-	if (!(flags & (PEERDMA_BUFFER_UNCACHED | PEERDMA_BUFFER_WHOLE_PAGES)))
+	if (!ctx || !ptr || !out)
+		return pd_fail_use(ctx, handle);
+	/* What is in the cache has passed the checks with this size and these flags. */
+	if (!(flags & (PEERDMA_BUFFER_UNCACHED | PEERDMA_BUFFER_WHOLE_PAGES)) &&
+	    !pd_context_is_inherited(ctx) && !ctx->closed)
 		cached = pd_cache_find(ctx, pd_cuda_allocation(ptr), ptr, size, flags);
 	if (!cached)
-		return register_new(ctx, ptr, size, flags, NULL, NULL, out);
+		return check_request(ctx, size, flags) ?: register_new(ctx, ptr, size, flags, NULL, NULL, out);
 	*out = cached;
 	return 0;
 }

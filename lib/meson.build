@@ -14,7 +14,10 @@ lib_sources = copy_sources + pci_function_source + files(
   'stream/card.c', 'stream/feed.c', 'stream/layout.c', 'stream/playback.c', 'stream/ring.c',
   'stream/stamps.c', 'stream/stream.c', 'stream/waiting.c',
 )
-lib_arguments = '-DPEERDMA_VERSION="@0@"'.format(meson.project_version())
+lib_arguments = [
+  '-DPEERDMA_VERSION="@0@"'.format(meson.project_version()),
+  '-fno-semantic-interposition',
+]
 if is_wheel
   subdir_done()
 endif

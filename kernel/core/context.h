@@ -19,6 +19,7 @@ struct pd_context {
 
 	/* Under the xarray's lock. IDs are not reused soon, so a stale one names nothing. */
 	u32 next_id;
+	u32 kept_id;			/* of the last object to go; still reserved */
 	u32 nr_objects;
 	bool dead;
 

@@ -5,6 +5,7 @@
 
 #include "core/buffer.h"
 #include "core/context.h"
+#include "core/view.h"
 #include "device/device.h"
 
 #define CREATE_TRACE_POINTS
@@ -112,11 +113,17 @@ static int __init pd_init(void)
 	if (err)
 		goto out_device;
 
-	err = misc_register(&pd_misc);
+	err = pd_views_init();
 	if (err)
 		goto out_sources;
+
+	err = misc_register(&pd_misc);
+	if (err)
+		goto out_views;
 	return 0;
 
+out_views:
+	pd_views_exit();
 out_sources:
 	pd_sources_exit();
 out_device:
@@ -139,6 +146,7 @@ static void __exit pd_exit(void)
 	destroy_workqueue(pd_wq);
 	destroy_workqueue(pd_sync_wq);
 	pd_device_exit();
+	pd_views_exit();
 }
 module_exit(pd_exit);
 

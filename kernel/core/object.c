@@ -58,8 +58,14 @@ static bool object_remove(struct pd_object *obj)
 	bool listed;
 
 	xa_lock(&ctx->objects);
-	listed = __xa_cmpxchg(&ctx->objects, obj->id, obj, NULL, 0) == obj;
-	ctx->nr_objects -= listed;
+	listed = __xa_cmpxchg(&ctx->objects, obj->id, obj, XA_ZERO_ENTRY, 0) == obj;
+	if (listed) {
+		/* The next ID lies beside this one, so keeping it spares freeing their node. */
+		if (ctx->kept_id)
+			__xa_erase(&ctx->objects, ctx->kept_id);
+		ctx->kept_id = obj->id;
+		ctx->nr_objects--;
+	}
 	xa_unlock(&ctx->objects);
 
 	if (listed)

@@ -52,6 +52,17 @@ struct pd_view {
 /* Window 0 holds the context page. */
 static DEFINE_XARRAY_ALLOC1(windows);
 
+/* An entry that stays spares each lone view the allocation of a node. */
+int __init pd_views_init(void)
+{
+	return xa_reserve(&windows, 1, GFP_KERNEL);
+}
+
+void pd_views_exit(void)
+{
+	xa_destroy(&windows);
+}
+
 static void view_free(struct kref *ref)
 {
 	struct pd_view *view = container_of(ref, struct pd_view, ref);

@@ -63,7 +63,6 @@ struct nv_mapping {
 /* Binding, gets and puts. The callback never takes it. */
 static DEFINE_MUTEX(provider_lock);
 static unsigned int provider_users;
-static atomic_t provider_known;
 static struct {
 	typeof(nvidia_p2p_get_pages_persistent) *get_pages_persistent;
 	typeof(nvidia_p2p_put_pages_persistent) *put_pages_persistent;
@@ -72,6 +71,10 @@ static struct {
 	typeof(nvidia_p2p_dma_map_pages) *dma_map_pages;
 	typeof(nvidia_p2p_dma_unmap_pages) *dma_unmap_pages;
 } provider;
+
+/* The module that those lie in, with no reference; or NULL. It is forgotten before it is freed. */
+static DEFINE_SPINLOCK(known_lock);
+static struct module *known_module;
 
 static DEFINE_SPINLOCK(park_lock);
 static struct rb_root parked = RB_ROOT;	/* by parked_for, then by serial number */
@@ -96,32 +99,59 @@ static void provider_put(void)
 		symbol_put_addr(provider.get_pages_persistent);
 }
 
+/* The kernel does not tell modules where a symbol lies, but the provider is also a PCI driver. */
+static void remember_module(void)
+{
+	struct device_driver *driver = driver_find("nvidia", &pci_bus_type);
+
+	spin_lock(&known_lock);
+	if (driver && driver->owner &&
+	    within_module((unsigned long)provider.get_pages_persistent, driver->owner))
+		known_module = driver->owner;
+	spin_unlock(&known_lock);
+}
+
+static bool get_known_module(void)
+{
+	bool got;
+
+	spin_lock(&known_lock);
+	got = known_module && try_module_get(known_module);
+	spin_unlock(&known_lock);
+	return got;
+}
+
 /*
- * One symbol holds the provider's module. A search takes as long as the rest of a small pin, so
- * the others are looked up again only after a module has gone.
+ * One symbol holds the provider's module. A search is slow, so it is done once for each module.
  *
  * Tegra's module has the same names with other arguments. It lacks the first, so try that first.
  */
 static bool provider_get(void)
 {
-	if (!provider_users)
-		provider.get_pages_persistent = symbol_get(nvidia_p2p_get_pages_persistent);
+	if (provider_users || get_known_module()) {
+		provider_users++;
+		return true;
+	}
+
+	provider.get_pages_persistent = symbol_get(nvidia_p2p_get_pages_persistent);
 	if (!provider.get_pages_persistent)
 		return false;
-	if (provider_users++ || atomic_xchg(&provider_known, 1) ||
-	    (LOOK_UP(put_pages_persistent) && LOOK_UP(get_pages) && LOOK_UP(put_pages) &&
-	     LOOK_UP(dma_map_pages) && LOOK_UP(dma_unmap_pages)))
+	provider_users++;
+	if (LOOK_UP(put_pages_persistent) && LOOK_UP(get_pages) && LOOK_UP(put_pages) &&
+	    LOOK_UP(dma_map_pages) && LOOK_UP(dma_unmap_pages)) {
+		remember_module();
 		return true;
-
-	atomic_set(&provider_known, 0);
+	}
 	provider_put();
 	return false;
 }
 
 static int module_changed(struct notifier_block *block, unsigned long state, void *module)
 {
-	if (state == MODULE_STATE_GOING)
-		atomic_set(&provider_known, 0);
+	spin_lock(&known_lock);
+	if (state == MODULE_STATE_GOING && module == known_module)
+		known_module = NULL;
+	spin_unlock(&known_lock);
 	return NOTIFY_DONE;
 }
 
