@@ -28,7 +28,8 @@ static void answer(const struct peerdma_frame *frame, struct peerdma_frame *repl
 {
 	(void)frame, (void)reply, (void)arg;
 	if (count >= 0 && count < SAMPLES)
-		samples[count] = peerdma_read64(logic, XDMA_USER_H2C(0) + XDMA_CH_DOORBELL_NS) - finished;
+		samples[count] =
+			peerdma_read64(logic, XDMA_USER_H2C(0) + XDMA_CH_DOORBELL_NS) - finished;
 	finished = peerdma_read64(logic, XDMA_USER_C2H(0) + XDMA_CH_FINISHED_NS);
 	if (++count == SAMPLES)
 		sem_post(&over);
@@ -49,7 +50,8 @@ static void answer_here(struct peerdma_stream *in, struct peerdma_stream *out)
 
 static struct peerdma_stream *start(struct peerdma_device *dev, unsigned flags, unsigned spin_us)
 {
-	struct peerdma_stream_config config = { sizeof(config), flags, SIZE, SLOTS, .spin_us = spin_us };
+	struct peerdma_stream_config config = { sizeof(config), flags, SIZE, SLOTS,
+						.spin_us = spin_us };
 	struct peerdma_stream *stream;
 	struct peerdma_buffer *buf;
 
@@ -99,7 +101,8 @@ static void measure(const char *name, unsigned spin_us, const struct peerdma_pai
 
 int main(void)
 {
-	struct peerdma_pair_config config = { sizeof(config), PEERDMA_PAIR_ON_CPU, .answer = answer };
+	struct peerdma_pair_config config = { sizeof(config), PEERDMA_PAIR_ON_CPU,
+					      .answer = answer };
 
 	measure("asleep", 0, NULL);
 	measure("spinning", PEERDMA_MAX_SPIN_US, NULL);

@@ -186,7 +186,9 @@ static void check_loop_options(const struct command *command, const char *name,
 
 int run_bench(const struct command *command, char **argv)
 {
-	struct bench_options chosen = { .samples = 1000, .channel = BENCH_NOT_GIVEN, .cpu = BENCH_NOT_GIVEN };
+	struct bench_options chosen = { .samples = 1000,
+					.channel = BENCH_NOT_GIVEN,
+					.cpu = BENCH_NOT_GIVEN };
 	struct json json = { stdout };
 	const char *name = NULL;
 	bool as_json = false;
@@ -194,8 +196,8 @@ int run_bench(const struct command *command, char **argv)
 		{ "[BENCHMARK]", NULL,
 		  "latency, loop, capture, interrupts, delay, memory, scale or copy (default: all that can run)",
 		  OPTION_TEXT, &name },
-		{ "--device", "DEVICE", "the card (default: the first; for loop, soft)", OPTION_TEXT,
-		  &chosen.device },
+		{ "--device", "DEVICE", "the card (default: the first; for loop, soft)",
+		  OPTION_TEXT, &chosen.device },
 		{ "--frame-size", "SIZE", "that the card sends (default: try several)", OPTION_SIZE,
 		  &chosen.frame_size },
 		{ "--gpu", "GPU", "its UUID, PCI address or CUDA's number", OPTION_TEXT,

@@ -274,7 +274,8 @@ static void judge_losses(struct capture *c)
 	if (s->stats.flags & PEERDMA_STATS_CUT)
 		complain("the stop may have cut off data at the end, which %s cannot count%s",
 			 s->device,
-			 interrupted && !s->limit ? "; end a run with --frames to get all of it" : "");
+			 interrupted && !s->limit ? "; end a run with --frames to get all of it" :
+						    "");
 
 	/* The soft device either waits, or counts what it drops. */
 	if (s->stats.starved && *s->device_info.address)

@@ -164,7 +164,8 @@ struct peerdma_cuda_ring {
 int peerdma_cuda_get_ring(struct peerdma_stream *stream, struct peerdma_cuda_ring *ring);
 
 /**
- * struct peerdma_cuda_pair - a capture and its playback as a resident kernel sees them; pass by value
+ * struct peerdma_cuda_pair - a capture and its playback as a resident kernel sees them; pass by
+ * value
  * @size: of this struct
  * @room: the playback's gate, as the kernel last saw it; 0 at first
  * @in: the capture

@@ -134,7 +134,8 @@ static __device__ __forceinline__ bool peerdma_cuda_pair_wait(struct peerdma_cud
 		uint32_t gate;
 
 		for (int looks = has_room ? 256 : 0; looks; looks--) {
-			int32_t lead = (int32_t)(peerdma_cuda_load_acquire(&pair.in.control->gate) - number);
+			int32_t lead = (int32_t)(peerdma_cuda_load_acquire(&pair.in.control->gate) -
+						 number);
 
 			if (lead >= 0)
 				return peerdma_cuda_came(pair.in, number, lead);

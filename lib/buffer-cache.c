@@ -88,8 +88,8 @@ struct peerdma_buffer *pd_cache_find(struct pd_context *ctx, uint64_t allocation
 
 	pthread_mutex_lock(&ctx->lock);
 	buf = ctx->last_found;
-	if (!buf || buf->allocation != allocation || buf->gpu_pointer != ptr || buf->length != size ||
-	    buf->flags != flags)
+	if (!buf || buf->allocation != allocation || buf->gpu_pointer != ptr ||
+	    buf->length != size || buf->flags != flags)
 		buf = ctx->last_found = search(ctx, allocation, ptr, size, flags);
 
 	/* With no user and not yet idle, it is in the middle of its release. */

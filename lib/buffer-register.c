@@ -239,7 +239,8 @@ int peerdma_buffer_register(struct peerdma *handle, void *ptr, size_t size, unsi
 	    !pd_context_is_inherited(ctx) && !ctx->closed)
 		cached = pd_cache_find(ctx, pd_cuda_allocation(ptr), ptr, size, flags);
 	if (!cached)
-		return check_request(ctx, size, flags) ?: register_new(ctx, ptr, size, flags, NULL, NULL, out);
+		return check_request(ctx, size, flags) ?:
+			       register_new(ctx, ptr, size, flags, NULL, NULL, out);
 	*out = cached;
 	return 0;
 }

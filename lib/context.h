@@ -30,7 +30,7 @@ struct pd_context {
 	void *pins_by_id;     /* tsearch() trees */
 	void *cache;
 	struct pd_buffer *last_found; /* in the cache; or NULL */
-	struct list idle; /* buffers that only the cache holds, oldest first */
+	struct list idle;	      /* buffers that only the cache holds, oldest first */
 	size_t idle_buffers, idle_bytes;
 	size_t max_idle_buffers, max_idle_bytes;
 	struct list devices;

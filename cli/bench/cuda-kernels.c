@@ -12,7 +12,8 @@ _Static_assert(offsetof(struct peerdma_cuda_ring, queued) == 48, "");
 _Static_assert(offsetof(struct peerdma_control, gate) == 4, "");
 _Static_assert(sizeof(struct peerdma_cuda_ring) == 64 && PEERDMA_GATE_OPEN / 2 == 0x20000000, "");
 
-_Static_assert(offsetof(struct peerdma_cuda_pair, in) == 8 && sizeof(struct peerdma_cuda_pair) == 136,
+_Static_assert(offsetof(struct peerdma_cuda_pair, in) == 8 &&
+		       sizeof(struct peerdma_cuda_pair) == 136,
 	       "");
 
 #define BEGIN(name, third)                                                                  \
@@ -172,12 +173,9 @@ static const char ptx[] =
 /* clang-format on */
 
 static const char *const kernel_names[KERNELS] = {
-	[KERNEL_ANSWER] = "answer_only",
-	[KERNEL_CHECK_AND_ANSWER] = "check",
-	[KERNEL_POLL] = "poll",
-	[KERNEL_RESIDENT] = "resident",
-	[KERNEL_EXCHANGE] = "exchange",
-	[KERNEL_FENCED_EXCHANGE] = "fenced_exchange",
+	[KERNEL_ANSWER] = "answer_only", [KERNEL_CHECK_AND_ANSWER] = "check",
+	[KERNEL_POLL] = "poll",		 [KERNEL_RESIDENT] = "resident",
+	[KERNEL_EXCHANGE] = "exchange",	 [KERNEL_FENCED_EXCHANGE] = "fenced_exchange",
 	[KERNEL_REPLY] = "reply",
 };
 

@@ -70,8 +70,8 @@ static void draw_panel(const struct canvas *c, const struct bench_result *row, c
 			fprintf(c->file,
 				"<rect x='%.1f' y='%.1f' width='%.1f' height='%.1f' fill='#2a6fb0'>"
 				"<title>%u</title></rect>\n",
-				x_of(c, bin), base - height, x_of(c, bin + 1) - x_of(c, bin), height,
-				row->bins[bin]);
+				x_of(c, bin), base - height, x_of(c, bin + 1) - x_of(c, bin),
+				height, row->bins[bin]);
 	}
 }
 

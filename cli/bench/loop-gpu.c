@@ -57,7 +57,8 @@ static void *echo(void *arg)
 
 	for (uint32_t number = 1; number <= gpu->trips; number++) {
 		__atomic_store_n(&words->from_cpu, number, __ATOMIC_RELEASE);
-		while (__atomic_load_n(&words->from_gpu, __ATOMIC_ACQUIRE) != number && !gpu->is_over)
+		while (__atomic_load_n(&words->from_gpu, __ATOMIC_ACQUIRE) != number &&
+		       !gpu->is_over)
 			;
 	}
 	return NULL;
@@ -107,7 +108,8 @@ static int run_resident(struct gpu *gpu, enum bench_kernel kernel)
 	struct peerdma_cuda_pair rings = { .size = sizeof(rings) };
 	struct loopback *loop = gpu->loop;
 	int err = loopback_open(loop) ?:
-			  peerdma_cuda_pair_create(loop->in, loop->out, &loop->pair_config, &rings, &loop->pair);
+			  peerdma_cuda_pair_create(loop->in, loop->out, &loop->pair_config, &rings,
+						   &loop->pair);
 
 	err = err ?: launch(gpu, kernel, &rings) ?: await_frames(gpu);
 	if (err && !*loop->rig->report->problem)
@@ -123,8 +125,10 @@ static const struct row {
 } rows[] = {
 	{ { "bare", "Floor: a bare exchange of two words" }, run_floor, KERNEL_EXCHANGE },
 	{ { "fenced", "The same, with the fence that a reply needs", .baseline = "bare" },
-	  run_floor, KERNEL_FENCED_EXCHANGE },
-	{ { "resident", "A resident kernel in a pair", .baseline = "bare" }, run_resident,
+	  run_floor,
+	  KERNEL_FENCED_EXCHANGE },
+	{ { "resident", "A resident kernel in a pair", .baseline = "bare" },
+	  run_resident,
 	  KERNEL_REPLY },
 };
 
@@ -185,8 +189,7 @@ static int measure(struct gpu *gpu)
 		return gpu->loop->gpu ? err : 0;
 
 	gpu->loop->gpu = gpu->clocks_info.gpu_uuid;
-	err = allocate(gpu, sizeof(struct words), PEERDMA_ALLOC_HOST, &gpu->words_memory,
-		       &gpu->words_info) ?:
+	err = allocate(gpu, sizeof(struct words), PEERDMA_ALLOC_HOST, &gpu->words_memory, &gpu->words_info) ?:
 		      check(gpu, bench_cuda_start(&gpu->cu, gpu->clocks_info.gpu));
 	if (err)
 		return err;

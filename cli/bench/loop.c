@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* The round trip through a loopback, when a CPU answers. A sample is the time between two frames. */
+/* The round trip through a loopback, when a CPU answers. A sample is the time between two frames.
+ */
 #include <errno.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -31,7 +32,8 @@ static void answer(const struct peerdma_frame *frame, struct peerdma_frame *repl
 
 	if (run->is_over)
 		return;
-	run->is_wrong = frame->length != reply->length || *(uint64_t *)frame->host_pointer != -trips;
+	run->is_wrong =
+		frame->length != reply->length || *(uint64_t *)frame->host_pointer != -trips;
 	*(uint64_t *)reply->host_pointer = -(trips + 1);
 	atomic_store_explicit(&run->trips, trips + 1, memory_order_relaxed);
 
@@ -40,7 +42,8 @@ static void answer(const struct peerdma_frame *frame, struct peerdma_frame *repl
 	else
 		run->samples[run->count++] = (now - run->last) / 1000;
 	run->last = now;
-	run->is_over = run->is_wrong || run->count == run->wanted || now - run->began > LONGEST_ROW_NS;
+	run->is_over =
+		run->is_wrong || run->count == run->wanted || now - run->began > LONGEST_ROW_NS;
 	if (run->is_over)
 		sem_post(&run->over);
 }
@@ -57,7 +60,8 @@ static int answer_here(struct loopback *loop, struct run *run)
 			break;
 		answer(frame, reply, run);
 		if (!run->is_over)
-			err = peerdma_stream_queue(loop->out, reply) ?: peerdma_stream_queue(loop->in, frame);
+			err = peerdma_stream_queue(loop->out, reply) ?:
+				      peerdma_stream_queue(loop->in, frame);
 	}
 	return err;
 }
@@ -122,7 +126,8 @@ static int measure_row(struct loopback *loop, const struct row *row)
 	loopback_close(loop);
 	if (!err)
 		bench_add(loop->rig->report,
-			  (struct bench_result){ row->name, row->description, loop->shape.frame_size },
+			  (struct bench_result){ row->name, row->description,
+						 loop->shape.frame_size },
 			  run.samples, run.count);
 	free(run.samples);
 	return err;
@@ -131,7 +136,8 @@ static int measure_row(struct loopback *loop, const struct row *row)
 static int measure(struct bench_rig *rig)
 {
 	const struct bench_options *options = rig->options;
-	bool is_soft = !strcmp(options->device, "soft"), is_placed = options->cpu != BENCH_NOT_GIVEN;
+	bool is_soft = !strcmp(options->device, "soft"),
+	     is_placed = options->cpu != BENCH_NOT_GIVEN;
 	struct loopback loop = {
 		.rig = rig,
 		.shape = {

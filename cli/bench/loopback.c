@@ -9,9 +9,10 @@
 /* Notes the cause of a frame that did not come back (-ETIMEDOUT), or came back changed (-EIO). */
 int loopback_fail(struct loopback *loop, int err)
 {
-	bench_end(loop->rig->report, BENCH_FAILED,
-		  "channel %u %s what it was sent; it must loop back, so check the design and --channel",
-		  loop->shape.channel, err == -EIO ? "gave something other than" : "did not return");
+	bench_end(
+		loop->rig->report, BENCH_FAILED,
+		"channel %u %s what it was sent; it must loop back, so check the design and --channel",
+		loop->shape.channel, err == -EIO ? "gave something other than" : "did not return");
 	return -EIO;
 }
 
@@ -27,7 +28,9 @@ static int open_stream(struct loopback *loop, unsigned flags, struct peerdma_buf
 	err = peerdma_stream_buffer_size(dev, &config, &size);
 	if (!err && !*memory)
 		err = peerdma_buffer_alloc(dev, loop->gpu, size, PEERDMA_ALLOC_HOST, memory);
-	return err ?: peerdma_stream_create(dev, *memory, &config, stream) ?: peerdma_stream_start(*stream);
+	return err							    ?:
+		       peerdma_stream_create(dev, *memory, &config, stream) ?:
+		       peerdma_stream_start(*stream);
 }
 
 static int send_zeros(struct loopback *loop)
@@ -74,8 +77,9 @@ static int send_first_frame(struct loopback *loop)
 
 int loopback_open(struct loopback *loop)
 {
-	return open_stream(loop, 0, &loop->in_memory, &loop->in) ?: send_first_frame(loop) ?:
-	       open_stream(loop, PEERDMA_STREAM_PLAYBACK, &loop->out_memory, &loop->out);
+	return open_stream(loop, 0, &loop->in_memory, &loop->in) ?:
+		       send_first_frame(loop)			 ?:
+		       open_stream(loop, PEERDMA_STREAM_PLAYBACK, &loop->out_memory, &loop->out);
 }
 
 void loopback_close(struct loopback *loop)

@@ -113,9 +113,7 @@ static void check_driver(struct doctor *d, const struct card *card, const struct
 		check_end(r, VERDICT_OK, "a software source, which needs none");
 	else
 		check_end(r, VERDICT_OK, "%s has it%s%s", card->info.driver,
-			  !strcmp(card->info.driver, "peerdma-litepcie") ?
-				  ", by its CSR map" :
-				  "",
+			  !strcmp(card->info.driver, "peerdma-litepcie") ? ", by its CSR map" : "",
 			  card->info.capabilities & PEERDMA_CAN_SKIP_SYNC ?
 				  "" :
 				  ", and it is not cache-coherent");

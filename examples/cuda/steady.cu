@@ -28,7 +28,8 @@ static peerdma_device *dev;
 /* What a sensor reads for one unit of an actuator. The columns are orthonormal. */
 static __host__ __device__ float influence(int sensor, int actuator)
 {
-	return sqrtf(2.0f / SENSORS) * cosf((float)M_PI * (sensor + 0.5f) * (actuator + 1) / SENSORS);
+	return sqrtf(2.0f / SENSORS) *
+	       cosf((float)M_PI * (sensor + 0.5f) * (actuator + 1) / SENSORS);
 }
 
 /* One thread for each sensor. The first ACTUATORS of them also have a row of the matrix. */
@@ -40,7 +41,8 @@ static __global__ void control(peerdma_cuda_pair pair)
 	for (int i = 0; i < SENSORS; i++)
 		row[i] = GAIN * influence(i, threadIdx.x);
 
-	for (uint64_t n = 0; __syncthreads_or(threadIdx.x == 0 && peerdma_cuda_pair_wait(pair, n)); n++) {
+	for (uint64_t n = 0; __syncthreads_or(threadIdx.x == 0 && peerdma_cuda_pair_wait(pair, n));
+	     n++) {
 		readings[threadIdx.x] = ((float *)peerdma_cuda_ring_data(pair.in, n))[threadIdx.x];
 		__syncthreads();
 		if (threadIdx.x < ACTUATORS) {
@@ -73,7 +75,8 @@ static void check(cudaError_t err)
 /* In host memory that the GPU sees. With a card, give no flag, for the GPU's own memory. */
 static peerdma_stream *open_stream(unsigned channel, unsigned flags, size_t floats)
 {
-	peerdma_stream_config config = { sizeof(config), flags, floats * sizeof(float), 8, channel };
+	peerdma_stream_config config = { sizeof(config), flags, floats * sizeof(float), 8,
+					 channel };
 	peerdma_stream *stream;
 	peerdma_buffer *buf;
 	size_t size;

@@ -303,7 +303,8 @@ static int create(struct pd_stream *stream, struct pd_stream *playback,
 	if (!err && playback)
 		err = claim(loop, &loop->out, playback);
 	if (!err && c->pair)
-		err = pd_pair_create_for_gpu(stream->handle.value, c->playback, c->pair, &loop->pair);
+		err = pd_pair_create_for_gpu(stream->handle.value, c->playback, c->pair,
+					     &loop->pair);
 	if (!err)
 		err = prepare(loop)		  ?:
 			      pd_loop_start(loop) ?:
@@ -327,7 +328,8 @@ int peerdma_cuda_loop_create(struct peerdma_stream *handle,
 					    pd_fail_use(stream, handle);
 
 	if (!err)
-		err = pd_copy_in(&c, sizeof(c), config, offsetof(typeof(c), pair), "peerdma_cuda_loop_config");
+		err = pd_copy_in(&c, sizeof(c), config, offsetof(typeof(c), pair),
+				 "peerdma_cuda_loop_config");
 	if (err)
 		return err;
 

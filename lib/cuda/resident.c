@@ -73,7 +73,8 @@ static int check_replies(const struct pd_stream *in, const struct pd_stream *out
 		return pd_fail(-EOPNOTSUPP, "one GPU must see the slots of both streams; allocate "
 					    "them for the same GPU");
 	if (out->config.frame_size % granule)
-		return pd_fail(-EINVAL, "%s cannot send %llu bytes; pad replies to a multiple of %llu",
+		return pd_fail(-EINVAL,
+			       "%s cannot send %llu bytes; pad replies to a multiple of %llu",
 			       out->dev->info.name, (unsigned long long)out->config.frame_size,
 			       (unsigned long long)granule);
 	return 0;

@@ -11,7 +11,8 @@ static int check(const struct peerdma_pair_config *c, const struct pd_stream *in
 	if (c->flags & ~(PEERDMA_PAIR_POLL | PEERDMA_PAIR_ON_CPU) || c->reserved)
 		return pd_fail(-EOPNOTSUPP, "the pair flags %#x are not all known", c->flags);
 	if (c->cpu && !(c->flags & PEERDMA_PAIR_ON_CPU))
-		return pd_fail(-EINVAL, "to place the thread on a CPU, set PEERDMA_PAIR_ON_CPU too");
+		return pd_fail(-EINVAL,
+			       "to place the thread on a CPU, set PEERDMA_PAIR_ON_CPU too");
 	if ((in && pd_stream_is_playback(in)) || (out && !pd_stream_is_playback(out)))
 		return pd_fail(-EINVAL, "a pair takes a capture first, and then a playback");
 	if ((c->answer || c->deadline_ns) && (!in || !out))
@@ -44,9 +45,10 @@ static int join(struct pd_pair *pair, struct pd_pair_side *side, struct pd_strea
 	}
 	side->stream = stream;
 	side->is_polled = pair->config.flags & PEERDMA_PAIR_POLL && !stream->device.frames;
-	side->counted = pd_stream_is_playback(stream) ?
-				pd_ring_number(stream, stream->queued_head + stream->deferred.count) - 1 :
-				PD_LOAD(stream->control->done_tail);
+	side->counted =
+		pd_stream_is_playback(stream) ?
+			pd_ring_number(stream, stream->queued_head + stream->deferred.count) - 1 :
+			PD_LOAD(stream->control->done_tail);
 	side->rescued = side->counted;
 
 	err = pd_stamps_begin(stream) ?: side->is_polled ? check_pollable(stream) : 0;

@@ -42,7 +42,8 @@ static bool awaits_only_frames(const struct pd_pair *pair)
 {
 	const struct pd_stream *in = pair->in.stream, *out = pair->out.stream;
 
-	return in && (!out || (PD_LOAD(in->control->done_head) == pair->in.counted && !has_slot(out)));
+	return in &&
+	       (!out || (PD_LOAD(in->control->done_head) == pair->in.counted && !has_slot(out)));
 }
 
 static void fail(struct pd_pair *pair)
@@ -90,7 +91,8 @@ static bool is_gone(const struct pd_stream *stream)
 /* A device side in this process spins by itself, and notes its own times. */
 static bool must_spin(const struct pd_pair *pair)
 {
-	return (pair->config.answer || is_kernels(pair->in.stream) || is_kernels(pair->out.stream)) &&
+	return (pair->config.answer || is_kernels(pair->in.stream) ||
+		is_kernels(pair->out.stream)) &&
 	       !is_gone(pair->in.stream) && !is_gone(pair->out.stream);
 }
 

@@ -16,8 +16,8 @@ struct pd_software_channel {
 	/* Likewise, take a frame that is played. Without this, such frames are thrown away. */
 	int (*empty)(struct pd_stream *stream, struct peerdma_frame *frame, const void *data);
 	/*
-	 * For a channel whose frames come from another stream, and cannot be taken back: run a capture
-	 * to its end, with pd_feed_take() and pd_pump_deliver() from one thread at a time.
+	 * For a channel whose frames come from another stream, and cannot be taken back: run a
+	 * capture to its end, with pd_feed_take() and pd_pump_deliver() from one thread at a time.
 	 */
 	int (*listen)(struct pd_stream *stream);
 };

@@ -27,7 +27,7 @@ static struct wire {
 	_Alignas(PD_LARGEST_CACHE_LINE) pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct offer *offer; /* whose frame has begun */
-	unsigned waiting; /* senders */
+	unsigned waiting;    /* senders */
 	struct list seats;
 } wires[PD_WIRES];
 

@@ -195,9 +195,9 @@ int peerdma_stream_acquire(struct peerdma_stream *handle, int timeout_ms,
 	err = pd_ring_try_acquire(stream, out);
 	if (err == -EAGAIN && timeout_ms && stream->deferred.count)
 		pd_deferred_reap(stream);
-	return err == -EAGAIN ?
-		       pd_ring_wait(stream, &stream->program, pd_ring_try_acquire, timeout_ms, out) :
-		       err;
+	return err == -EAGAIN ? pd_ring_wait(stream, &stream->program, pd_ring_try_acquire,
+					     timeout_ms, out) :
+				err;
 }
 
 /* Returns the slot that a frame stands for, or the number of slots if it is none of this side's. */

@@ -103,12 +103,14 @@ static int spin(struct pd_stream *stream, struct pd_side *side, pd_try_function 
 	const uint64_t limit = wait->timeout_ms < 0 ? UINT64_MAX : pd_wait_left(wait);
 	uint64_t began = pd_now(), spent = 0, yielded = 0;
 
-	while (spent < limit && (spent < stream->config.spin_us * 1000ULL || is_eager(stream, side))) {
+	while (spent < limit &&
+	       (spent < stream->config.spin_us * 1000ULL || is_eager(stream, side))) {
 		int err;
 
 		for (int turn = 0; turn < TURNS && !may_have_more(stream, side); turn++)
 			pd_relax();
-		err = may_have_more(stream, side) || pd_ring_error(stream) ? try(stream, out) : -EAGAIN;
+		err = may_have_more(stream, side) || pd_ring_error(stream) ? try(stream, out) :
+									     -EAGAIN;
 		if (err != -EAGAIN)
 			return err;
 		spent = pd_now() - began;
@@ -149,8 +151,9 @@ int pd_ring_wait(struct pd_stream *stream, struct pd_side *side, pd_try_function
 	int err = -EAGAIN;
 
 	if (!timeout_ms)
-		return side->is_eventfd && side->sleepers ? sleep_until(stream, side, try, &wait, out) :
-							    pd_wait_poll(&wait, side->fd, side->events);
+		return side->is_eventfd && side->sleepers ?
+			       sleep_until(stream, side, try, &wait, out) :
+			       pd_wait_poll(&wait, side->fd, side->events);
 	while (err == -EAGAIN) {
 		if (stream->config.spin_us || is_eager(stream, side))
 			err = spin(stream, side, try, &wait, out);

@@ -208,8 +208,8 @@ PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void)
 {
 	PyTypeObject *types[] = { &handle_type, &format_type, &ring_type, &frame_type };
-	PyMethodDef *functions[] = { call_methods, card_methods, loop_methods, pair_methods, cuda_stream_methods,
-				     frame_functions };
+	PyMethodDef *functions[] = { call_methods, card_methods,	loop_methods,
+				     pair_methods, cuda_stream_methods, frame_functions };
 	PyObject *errors = PyImport_ImportModule("peerdma._errors"), *module;
 	int err;
 

@@ -125,8 +125,8 @@ struct frame {
 };
 
 extern PyTypeObject handle_type, format_type, ring_type, lease_type, frame_type;
-extern PyMethodDef call_methods[], card_methods[], loop_methods[], pair_methods[], cuda_stream_methods[],
-	frame_functions[];
+extern PyMethodDef call_methods[], card_methods[], loop_methods[], pair_methods[],
+	cuda_stream_methods[], frame_functions[];
 
 /* module.c */
 PyObject *raise_error(int err);

@@ -20,7 +20,8 @@ static PyObject *pair_create(PyObject *Py_UNUSED(module), PyObject *args)
 	int polls, is_placed, err;
 
 	if (!PyArg_ParseTuple(args, "O&O&ppO&O&", to_handle_or_none, &capture, to_handle_or_none,
-			      &playback, &polls, &is_placed, to_u32, &c.cpu, to_u64, &c.deadline_ns))
+			      &playback, &polls, &is_placed, to_u32, &c.cpu, to_u64,
+			      &c.deadline_ns))
 		return NULL;
 	c.flags = (polls ? PEERDMA_PAIR_POLL : 0) | (is_placed ? PEERDMA_PAIR_ON_CPU : 0);
 	err = WITHOUT_GIL(peerdma_pair_create(capture, playback, &c, &pair));

@@ -306,7 +306,9 @@ class Stream(Resource):
         with contextlib.ExitStack() as undo:
             pair = None
             if deadline is not None or cpu is not None or poll:
-                pair = undo.enter_context(self.pair(playback, deadline=deadline, cpu=cpu, poll=poll))
+                pair = undo.enter_context(
+                    self.pair(playback, deadline=deadline, cpu=cpu, poll=poll)
+                )
             loop = Loop(self, work, input, output, playback, flags, depth, spin, warm_up, pair)
             undo.pop_all()
         # A loop that has no results is of use even if the program does not keep it.

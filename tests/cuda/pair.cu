@@ -21,7 +21,8 @@ static __global__ void invert(const uint32_t *frame, uint32_t *reply)
 
 static __global__ void invert_all(peerdma_cuda_pair rings)
 {
-	for (uint64_t n = 0; __syncthreads_or(threadIdx.x == 0 && peerdma_cuda_pair_wait(rings, n)); n++) {
+	for (uint64_t n = 0; __syncthreads_or(threadIdx.x == 0 && peerdma_cuda_pair_wait(rings, n));
+	     n++) {
 		((uint32_t *)peerdma_cuda_ring_data(rings.out, n))[threadIdx.x] =
 			~((uint32_t *)peerdma_cuda_ring_data(rings.in, n))[threadIdx.x];
 		__syncthreads();
@@ -30,7 +31,8 @@ static __global__ void invert_all(peerdma_cuda_pair rings)
 	}
 }
 
-static peerdma_stream *open_stream(unsigned channel, unsigned flags, unsigned slots, unsigned memory)
+static peerdma_stream *open_stream(unsigned channel, unsigned flags, unsigned slots,
+				   unsigned memory)
 {
 	peerdma_stream_config config = { sizeof(config), flags, SIZE, slots, channel };
 	peerdma_stream *stream;
@@ -140,7 +142,8 @@ CASE(a_refused_pair_leaves_the_streams_with_the_program)
 
 static int launch_work(const peerdma_cuda_work *work, void *)
 {
-	invert<<<1, WORDS, 0, work->cuda_stream>>>((uint32_t *)work->frame, (uint32_t *)work->result);
+	invert<<<1, WORDS, 0, work->cuda_stream>>>((uint32_t *)work->frame,
+						   (uint32_t *)work->result);
 	return cudaGetLastError();
 }
 

@@ -97,7 +97,10 @@ RULES = [
     Rule(
         "with peerdma.capture.* as sensor",
         python,
-        {'"xdma0"': '"soft"', "with peerdma.capture": "import numpy, peerdma\nwith peerdma.capture"},
+        {
+            '"xdma0"': '"soft"',
+            "with peerdma.capture": "import numpy, peerdma\nwith peerdma.capture",
+        },
         prints="late of 1000",
         language="python",
     ),

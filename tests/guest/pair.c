@@ -57,8 +57,11 @@ static struct peerdma_stream *start(struct peerdma_stream_config config)
 }
 
 #define START(...) start((struct peerdma_stream_config){ __VA_ARGS__ })
-#define PAIR(...) \
-	peerdma_pair_create(in, out, &(struct peerdma_pair_config){ sizeof(struct peerdma_pair_config), __VA_ARGS__ }, &pair)
+#define PAIR(...)                                                                                 \
+	peerdma_pair_create(                                                                      \
+		in, out,                                                                          \
+		&(struct peerdma_pair_config){ sizeof(struct peerdma_pair_config), __VA_ARGS__ }, \
+		&pair)
 
 static void open_both(uint64_t limit)
 {
@@ -196,7 +199,8 @@ CASE(each_frame_is_answered_and_timed)
 		for (unsigned bin = 0; peerdma_delay_bin_ns(bin) <= seen.worst_ns; bin++)
 			binned += seen.bins[bin];
 		EQ(binned, 300);
-		CHECK(0 < seen.median_ns && seen.median_ns <= seen.p999_ns && seen.p999_ns == seen.worst_ns);
+		CHECK(0 < seen.median_ns && seen.median_ns <= seen.p999_ns &&
+		      seen.p999_ns == seen.worst_ns);
 
 		EQ(card_counter(SINK + XDMA_CH_FRAMES), 300);
 		EQ(card_counter(SINK + XDMA_CH_BAD_FRAMES) + card_counter(SINK + XDMA_CH_GAPS), 0);
@@ -290,7 +294,8 @@ CASE(a_free_ends_a_stream_that_is_polled)
 	need_discrete_gpu();
 	memory = gpu_alloc(2 * MIB);
 	rig = rig_open("xdma0");
-	in = start_in(register_buffer(rig, memory, 8 * SIZE, 0), (struct peerdma_stream_config){ 0 });
+	in = start_in(register_buffer(rig, memory, 8 * SIZE, 0),
+		      (struct peerdma_stream_config){ 0 });
 	out = START(.flags = PEERDMA_STREAM_PLAYBACK);
 	OK(PAIR(PEERDMA_PAIR_POLL, .answer = ignore));
 	EVENTUALLY(answers > 10);
@@ -313,8 +318,8 @@ CASE(so_do_a_kill_and_an_unbind)
 	EVENTUALLY(!system_status().buffers);
 
 	poll_until_frames_come();
-	OK(shell("cd /sys/bus/pci/drivers/peerdma-xdma && echo %s >unbind && echo %s >bind", address,
-		 address));
+	OK(shell("cd /sys/bus/pci/drivers/peerdma-xdma && echo %s >unbind && echo %s >bind",
+		 address, address));
 	OK(peerdma_pair_release(pair));
 	EVENTUALLY(peerdma_stream_acquire(in, 0, &frame) == -ENODEV);
 }
@@ -402,6 +407,7 @@ CASE(mistakes_are_refused)
 	FAILS(PAIR(0), EBUSY, "in a pair already");
 
 	OK(peerdma_stream_fd(in, &fd));
-	CHECK(ioctl(fd, PEERDMA_IOC_STREAM_POLL, PEERDMA_MAX_POLL_RETRIES + 1UL) && errno == EINVAL);
+	CHECK(ioctl(fd, PEERDMA_IOC_STREAM_POLL, PEERDMA_MAX_POLL_RETRIES + 1UL) &&
+	      errno == EINVAL);
 	CHECK(ioctl(fd, PEERDMA_IOC_STREAM_START, 0UL) && errno == ENOTTY);
 }

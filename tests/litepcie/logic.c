@@ -160,7 +160,8 @@ CASE(a_synchronizer_is_left_in_the_mode_that_a_program_has_chosen)
 
 	put("pcie_dma0_synchronizer_enable", 2);
 	bind_again("");
-	capture_check(capture_create(NULL, (struct peerdma_stream_config){ .frame_size = 4 * KIB }), 4);
+	capture_check(capture_create(NULL, (struct peerdma_stream_config){ .frame_size = 4 * KIB }),
+		      4);
 }
 
 CASE(blocks_of_litex_that_can_take_over_the_design_stay_with_the_kernel)
