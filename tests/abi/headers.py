@@ -14,7 +14,12 @@ PUBLIC = re.compile(r"peerdma_|gdr_|nvidia_p2p_", re.IGNORECASE)
 # Macros that take arguments are recorded by their values for these.
 SAMPLES = ((8, 5), (65536, 32767))
 # The device header's inline functions need these; programs do not.
-HELPERS = ("peerdma_cuda_load_acquire", "peerdma_cuda_store_release")
+HELPERS = (
+    "peerdma_cuda_came",
+    "peerdma_cuda_slot",
+    "peerdma_cuda_load_acquire",
+    "peerdma_cuda_store_release",
+)
 
 # The source interface does not depend on a kernel's version, so it is read without one.
 KERNEL_PRELUDE = """
@@ -143,7 +148,7 @@ def library():
     facts = describe(["include/peerdma.h", "include/peerdma/mmio.h", "include/peerdma_cuda.h"])
     # The host's compiler can read the device header if it ignores CUDA's words and PTX.
     text = (ROOT / "include/peerdma_cuda_device.h").read_text()
-    text = re.sub(r"__device__|__forceinline__|asm volatile.*", "", text)
+    text = re.sub(r"__device__|__forceinline__|asm volatile.*?\);", "", text, flags=re.S)
     for node in declarations(text, "-xc++"):
         if node.get("kind") == "FunctionDecl" and node["name"] not in HELPERS:
             facts.setdefault(node["name"], type_of(node))
