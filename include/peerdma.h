@@ -1233,7 +1233,8 @@ struct peerdma_pair;
  * @reserved: zero
  * @deadline_ns: a reply that takes longer is a miss; by default none is
  * @answer: is called on the thread for each frame, and fills the reply. The thread then sends that,
- *	and queues the frame. By default the program or the GPU has both streams
+ *	and queues the frame. Slots in GPU memory have no host_pointer. By default the program or
+ *the GPU has both streams
  * @arg: for @answer
  */
 struct peerdma_pair_config {
@@ -1274,6 +1275,7 @@ int peerdma_pair_create(struct peerdma_stream *capture, struct peerdma_stream *p
  * @replies: that were timed; the sum of @bins
  * @misses: replies that took longer than the deadline, or came back without going out whole
  * @untimed: replies whose times were overwritten while the thread had no CPU
+ * @stray: slots that went out before their frame came, and so were not taken for replies
  * @unanswered: frames that have come, and whose replies have not gone out
  * @median_ns: the end of the bin that holds it, or @worst_ns if that is less
  * @p999_ns: likewise, the 99.9th percentile
@@ -1286,6 +1288,7 @@ struct peerdma_delays {
 	uint64_t replies;
 	uint64_t misses;
 	uint64_t untimed;
+	uint64_t stray;
 	uint64_t unanswered;
 	uint64_t median_ns;
 	uint64_t p999_ns;
@@ -1299,8 +1302,8 @@ struct peerdma_delays {
  * @flags: PEERDMA_DELAYS_*
  * @delays: receives the figures
  *
- * Return: 0, or -EINVAL. It is also -EINVAL, with the figures, once the thread has ceased to answer
- * because a reply had a length that cannot be sent.
+ * Return: 0, or -EINVAL. A pair with an answer also gives the figures with why it cannot go on:
+ * -EINVAL after a reply of a length that cannot be sent, or a stream's -EIO, -ESTALE or -ENODEV.
  */
 int peerdma_pair_get_delays(struct peerdma_pair *pair, unsigned flags,
 			    struct peerdma_delays *delays);

@@ -167,7 +167,7 @@ int peerdma_cuda_get_ring(struct peerdma_stream *stream, struct peerdma_cuda_rin
  * struct peerdma_cuda_pair - a capture and its playback as a resident kernel sees them; pass by
  * value
  * @size: of this struct
- * @room: the playback's gate, as the kernel last saw it; 0 at first
+ * @room: the kernel's note of the replies that have a slot; 0 at first
  * @in: the capture
  * @out: the playback, whose slot with the same index takes the reply
  */

@@ -8,6 +8,8 @@
 #ifndef PEERDMA_CUDA_DEVICE_H
 #define PEERDMA_CUDA_DEVICE_H
 
+#include <errno.h>
+
 #include <peerdma_cuda.h>
 
 /* Later reads, also of the frame, see all that was written before the word. */
@@ -38,6 +40,17 @@ static __device__ __forceinline__ bool peerdma_cuda_came(const struct peerdma_cu
 	/* While the stream runs, the gate alone tells, which spares a second trip over the bus. */
 	return lead < (int32_t)(PEERDMA_GATE_OPEN / 2) ||
 	       (int32_t)(peerdma_cuda_load_acquire(&ring.control->done_head) - number) >= 0;
+}
+
+/* Whether frame @number will never come, or its memory has gone. */
+static __device__ __forceinline__ bool peerdma_cuda_is_over(const struct peerdma_cuda_ring &ring,
+							    uint32_t number)
+{
+	int32_t lead = (int32_t)(peerdma_cuda_load_acquire(&ring.control->gate) - number);
+
+	return lead >= (int32_t)(PEERDMA_GATE_OPEN / 2) &&
+	       (!peerdma_cuda_came(ring, number, lead) ||
+		peerdma_cuda_load_acquire(&ring.control->error) != EPIPE);
 }
 
 /**
@@ -121,30 +134,35 @@ static __device__ __forceinline__ void peerdma_cuda_ring_queue(const struct peer
  *
  * Both are then at peerdma_cuda_ring_data(), with @index.
  *
- * Return: false if either stream ended first.
+ * Return: false if either stream ended first. The frames that came before a capture was stopped are
+ * still answered, so stop the playback too if its sink may take no more.
  */
 static __device__ __forceinline__ bool peerdma_cuda_pair_wait(struct peerdma_cuda_pair &pair,
 							      uint64_t index)
 {
 	uint32_t number = (uint32_t)index + 1;
-	bool has_room = pair.room && pair.room - number < pair.out.slots;
+	/* How many slots are known to be free, from this reply's on. */
+	uint32_t known =
+		pair.room && pair.room - number < pair.out.slots ? pair.room - number + 1 : 0;
 
-	/* The playback's gate is read only when the known slots are used up, or no frame comes. */
+	/* The playback's gate is read only when those are used up, or no frame comes. */
 	for (;;) {
-		uint32_t gate;
+		int32_t lead;
 
-		for (int looks = has_room ? 256 : 0; looks; looks--) {
-			int32_t lead = (int32_t)(peerdma_cuda_load_acquire(&pair.in.control->gate) -
-						 number);
-
+		for (int looks = known ? 256 : 0; looks; looks--) {
+			lead = (int32_t)(peerdma_cuda_load_acquire(&pair.in.control->gate) -
+					 number);
 			if (lead >= 0)
 				return peerdma_cuda_came(pair.in, number, lead);
 		}
-		gate = peerdma_cuda_load_acquire(&pair.out.control->gate);
-		if ((int32_t)(gate - number) >= (int32_t)(PEERDMA_GATE_OPEN / 2))
+		lead = (int32_t)(peerdma_cuda_load_acquire(&pair.out.control->gate) - number);
+		if (lead >= (int32_t)(PEERDMA_GATE_OPEN / 2) ||
+		    (lead < 0 && peerdma_cuda_is_over(pair.in, number)))
 			return false;
-		has_room = (int32_t)(gate - number) >= 0;
-		pair.room = gate;
+		for (; (int32_t)known <= lead && known < 64; known++)
+			peerdma_cuda_ring_record(pair.out, index + known)->length =
+				pair.out.frame_size;
+		pair.room = number + known - 1;
 	}
 }
 
@@ -153,7 +171,7 @@ static __device__ __forceinline__ bool peerdma_cuda_pair_wait(struct peerdma_cud
  * @pair: the pair
  * @index: a frame that came, and that every thread has finished with
  *
- * The reply has the playback's frame size. To send less, set the length in each reply's record.
+ * The reply has the playback's frame size. To send less, first set the length in its record.
  */
 static __device__ __forceinline__ void peerdma_cuda_pair_reply(const struct peerdma_cuda_pair &pair,
 							       uint64_t index)

@@ -638,8 +638,8 @@ struct peerdma_ioc_stream {
 
 /*
  * These two are for the stream's own descriptor. Waking takes 0, and gives a starved engine the slots
- * that are queued. Polling also completes what it has finished, and keeps its interrupt off until
- * the polls have ceased for some 20 ms. It takes how often to look again while nothing has finished.
+ * that are queued. Polling also completes what it has finished, and takes how often to look again
+ * while there is nothing. Unless the stream drops, its interrupt stays off for some 20 ms afterwards.
  */
 #define PEERDMA_MAX_POLL_RETRIES 64U
 #define PEERDMA_IOC_STREAM_WAKE PEERDMA_IOC(27)

@@ -354,7 +354,7 @@ void pd_engine_queue_poll(void *priv, struct peerdma_queue *queue)
 	unsigned long flags;
 
 	spin_lock_irqsave(&ch->lock, flags);
-	peerdma_poller_lend(&ch->poller);
+	peerdma_poller_lend(&ch->poller, queue);
 	if (ch->running)
 		serve_locked(ch);
 	spin_unlock_irqrestore(&ch->lock, flags);

@@ -32,9 +32,10 @@ int peerdma_poller_init(struct peerdma_poller *poller, struct device *dev,
 }
 EXPORT_SYMBOL_GPL(peerdma_poller_init);
 
-void peerdma_poller_lend(struct peerdma_poller *poller)
+void peerdma_poller_lend(struct peerdma_poller *poller, struct peerdma_queue *queue)
 {
-	poller->lent_until = get_jiffies_64() + msecs_to_jiffies(LEND_MS) + 1;
+	if (!(peerdma_queue_params(queue)->flags & PEERDMA_STREAM_DROP))
+		poller->lent_until = get_jiffies_64() + msecs_to_jiffies(LEND_MS) + 1;
 }
 EXPORT_SYMBOL_GPL(peerdma_poller_lend);
 

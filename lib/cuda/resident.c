@@ -96,12 +96,7 @@ int peerdma_cuda_pair_create(struct peerdma_stream *capture, struct peerdma_stre
 		err = check_replies(in, out) ?: pd_copy_out(rings, &ours, sizeof(ours));
 	if (!err)
 		err = pd_pair_create_for_gpu(capture, playback, config, pair);
-	if (err)
-		return err;
-
-	/* A slot comes back with the length that it was sent with, so no kernel has to set it. */
-	for (uint32_t slot = 0; slot < out->config.slots; slot++)
-		out->records[slot].length = out->config.frame_size;
-	in->cuda.resident = out->cuda.resident = true;
-	return 0;
+	if (!err)
+		in->cuda.resident = out->cuda.resident = true;
+	return err;
 }

@@ -44,24 +44,35 @@ static void rescue(struct pd_pair_side *side)
 	side->rescued = last;
 }
 
-static void count_next(struct pd_pair *pair)
+static void count_delay(struct pd_pair *pair, uint64_t ns)
 {
 	struct peerdma_delays *delays = &pair->delays;
-	struct pd_stamp frame, reply;
-	bool has_frame = pd_stamps_find(pair->in.stream, ++pair->in.counted, &frame);
-	bool has_reply = pd_stamps_find(pair->out.stream, ++pair->out.counted, &reply);
-	uint64_t ns = pd_stamp_delay(frame, reply);
 
-	if (has_reply && reply.is_short) {
-		delays->misses++;
-	} else if (!has_frame || !has_reply) {
-		delays->untimed++;
-	} else {
-		delays->replies++;
-		delays->bins[bin_of(ns)]++;
-		delays->misses += pair->config.deadline_ns && ns > pair->config.deadline_ns;
-		delays->worst_ns = MAX(delays->worst_ns, ns);
+	delays->replies++;
+	delays->bins[bin_of(ns)]++;
+	delays->misses += pair->config.deadline_ns && ns > pair->config.deadline_ns;
+	delays->worst_ns = MAX(delays->worst_ns, ns);
+}
+
+static void count_next(struct pd_pair *pair)
+{
+	struct pd_stamp frame, reply;
+	bool has_frame = pd_stamps_find(pair->in.stream, pair->in.counted + 1, &frame);
+	bool has_reply = pd_stamps_find(pair->out.stream, ++pair->out.counted, &reply);
+	int64_t ns = pd_stamp_delay(frame, reply);
+
+	/* The frame still waits for its reply, which brings the counts back into step. */
+	if (has_frame && has_reply && ns < 0) {
+		pair->delays.stray++;
+		return;
 	}
+	pair->in.counted++;
+	if (has_reply && reply.is_short)
+		pair->delays.misses++;
+	else if (has_frame && has_reply)
+		count_delay(pair, (uint64_t)ns);
+	else
+		pair->delays.untimed++;
 }
 
 static int32_t uncounted(const struct pd_pair_side *side)
@@ -92,6 +103,23 @@ static uint64_t percentile(const struct peerdma_delays *delays, uint64_t per_mil
 					  delays->worst_ns;
 }
 
+static int check_stream(const struct pd_stream *stream)
+{
+	int error = stream ? pd_stream_error(stream) : 0;
+
+	return error && error != -EPIPE ? pd_ring_fail_ended(stream, error) : 0;
+}
+
+/* Under the lock. A program whose pair answers makes no other call that would tell it. */
+static int check_answers(const struct pd_pair *pair)
+{
+	if (pair->has_failed)
+		return pd_fail(-EINVAL, "the pair answers no more: %s", pair->failure);
+	return pair->config.answer ?
+		       check_stream(pair->in.stream) ?: check_stream(pair->out.stream) :
+		       0;
+}
+
 int peerdma_pair_get_delays(struct peerdma_pair *handle, unsigned flags, struct peerdma_delays *out)
 {
 	PD_USE(pair, pair, handle);
@@ -111,9 +139,7 @@ int peerdma_pair_get_delays(struct peerdma_pair *handle, unsigned flags, struct 
 	err = pd_copy_out(out, &pair->delays, sizeof(pair->delays));
 	if (!err && flags & PEERDMA_DELAYS_RESET)
 		pair->delays = (struct peerdma_delays){ 0 };
+	err = err ?: check_answers(pair);
 	pthread_mutex_unlock(&pair->lock);
-
-	if (!err && pair->has_failed)
-		return pd_fail(-EINVAL, "the pair answers no more: %s", pair->failure);
 	return err;
 }

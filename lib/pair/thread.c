@@ -9,6 +9,8 @@
 /* A thread with no CPU of its own offers it to others after so many turns with nothing to do. */
 #define PATIENCE 64
 #define RETRIES 15UL
+#define PAUSE_NS 5000
+#define LONGEST_POLL_NS 100000
 
 static _Thread_local const struct pd_pair *own_pair;
 
@@ -24,26 +26,55 @@ static bool has_slot(const struct pd_stream *stream)
 						 pd_ring_number(stream, 0));
 }
 
-/* A poll reads the card's registers, which is slow, so an engine with no slot is left alone. */
-static void serve(const struct pd_pair_side *side, unsigned long retries)
+/*
+ * Returns whether the engine is to be polled. That reads the card's registers, which is slow, so
+ * one with no slot is left alone.
+ */
+static bool wake(const struct pd_pair_side *side)
 {
 	struct pd_stream *stream = side->stream;
 
 	if (!is_kernels(stream) || !has_slot(stream) || pd_ring_error(stream))
-		return;
+		return false;
 	if (side->is_polled && !PD_LOAD(stream->control->need_wakeup))
-		ioctl(stream->device.fd, PEERDMA_IOC_STREAM_POLL, retries);
-	else
-		pd_ring_wake_device(stream);
+		return true;
+	pd_ring_wake_device(stream);
+	return false;
+}
+
+static void poll_engine(const struct pd_pair_side *side, unsigned long retries)
+{
+	ioctl(side->stream->device.fd, PEERDMA_IOC_STREAM_POLL, retries);
 }
 
 /* Then the thread may stay in the kernel for a while, where it looks more often. */
 static bool awaits_only_frames(const struct pd_pair *pair)
 {
-	const struct pd_stream *in = pair->in.stream, *out = pair->out.stream;
+	return !pair->out.stream || (pair->seen == pair->in.counted && !has_slot(pair->out.stream));
+}
 
-	return in &&
-	       (!out || (PD_LOAD(in->control->done_head) == pair->in.counted && !has_slot(out)));
+/*
+ * With the interrupt off, a frame is stamped when it is found. One that is found after a pause may
+ * have come at any time in it, and is timed from its start, so that an overrun cannot hide a miss.
+ */
+static void poll_capture(struct pd_pair *pair)
+{
+	struct pd_stream *stream = pair->in.stream;
+	uint64_t began = pd_now(), looked = pair->looked_ns ?: began, ended;
+	bool has_paused = began - looked > PAUSE_NS, was_held_up;
+	uint32_t done;
+
+	poll_engine(&pair->in, !has_paused && awaits_only_frames(pair) ? RETRIES : 0);
+	done = PD_LOAD(stream->control->done_head);
+	ended = pd_now();
+	was_held_up = ended - began > LONGEST_POLL_NS;
+
+	if ((has_paused || was_held_up) && pair->looked_ns &&
+	    !(stream->config.flags & PEERDMA_STREAM_DROP))
+		while (pair->seen != done)
+			pd_stamps_note(stream, ++pair->seen, looked, 0);
+	pair->seen = done;
+	pair->looked_ns = was_held_up ? began : ended;
 }
 
 static void fail(struct pd_pair *pair)
@@ -115,10 +146,14 @@ static void *run(void *arg)
 	own_pair = pair;
 	pthread_setname_np(pthread_self(), "peerdma-pair");
 	for (unsigned turns = 1; !pair->ending; turns++) {
-		serve(&pair->in, awaits_only_frames(pair) ? RETRIES : 0);
+		if (wake(&pair->in))
+			poll_capture(pair);
+		else
+			pair->looked_ns = 0;
 		if (answer(pair))
 			turns = 1;
-		serve(&pair->out, 0);
+		if (wake(&pair->out))
+			poll_engine(&pair->out, 0);
 		if (count(pair))
 			turns = 1;
 		idle(pair, turns);

@@ -68,8 +68,8 @@ bool pd_stamps_find(const struct pd_stream *stream, uint32_t number, struct pd_s
 	return (entry & TAG_MASK) == tag_of(number);
 }
 
-/* 0 if @to came first. */
-uint64_t pd_stamp_delay(struct pd_stamp from, struct pd_stamp to)
+/* Negative if @to came first. */
+int64_t pd_stamp_delay(struct pd_stamp from, struct pd_stamp to)
 {
-	return (uint64_t)MAX((int64_t)((to.ns - from.ns) << TIME_SHIFT), 0) >> TIME_SHIFT;
+	return (int64_t)((to.ns - from.ns) << TIME_SHIFT) / (1 << TIME_SHIFT);
 }

@@ -227,7 +227,7 @@ int pd_stamps_begin(struct pd_stream *stream);
 void pd_stamps_note(struct pd_stream *stream, uint32_t number, uint64_t ns, uint32_t flags);
 void pd_stamps_rescue(struct pd_stream *stream, uint32_t number);
 bool pd_stamps_find(const struct pd_stream *stream, uint32_t number, struct pd_stamp *out);
-uint64_t pd_stamp_delay(struct pd_stamp from, struct pd_stamp to);
+int64_t pd_stamp_delay(struct pd_stamp from, struct pd_stamp to);
 
 /* feed.c */
 void pd_feed_rewind(struct pd_stream *stream);

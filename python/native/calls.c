@@ -200,10 +200,9 @@ static int to_config(PyObject *tuple, void *out)
 	struct peerdma_stream_config *c = out;
 
 	*c = (struct peerdma_stream_config){ .size = sizeof(*c) };
-	return PyArg_ParseTuple(tuple, "O&O&IO&O&O&dO&O&:stream", to_u64, &c->frame_size, to_u32,
+	return PyArg_ParseTuple(tuple, "O&O&IO&O&O&dO&:stream", to_u64, &c->frame_size, to_u32,
 				&c->slots, &c->flags, to_u32, &c->channel, to_u64, &c->stride,
-				to_u64, &c->offset, &c->rate, to_u64, &c->limit, to_u32,
-				&c->spin_us);
+				to_u64, &c->offset, &c->rate, to_u64, &c->limit);
 }
 
 static PyObject *stream_buffer_size(PyObject *Py_UNUSED(module), PyObject *args)

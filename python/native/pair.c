@@ -57,7 +57,7 @@ static PyObject *pair_delays(PyObject *Py_UNUSED(module), PyObject *args)
 	err = peerdma_pair_get_delays(pair, resets ? PEERDMA_DELAYS_RESET : 0, &d);
 	if (err)
 		return raise_error(err);
-	return Py_BuildValue("(KKKK)(KKK)N", d.replies, d.misses, d.untimed, d.unanswered,
+	return Py_BuildValue("(KKKKK)(KKK)N", d.replies, d.misses, d.untimed, d.stray, d.unanswered,
 			     d.median_ns, d.p999_ns, d.worst_ns, list_bins(&d));
 }
 

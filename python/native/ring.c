@@ -70,8 +70,28 @@ static int raise_closed(void)
 	return -1;
 }
 
-/* Leaves *@out alone if nothing has come. */
-static int acquire(struct ring *ring, int timeout_ms, struct peerdma_frame **out)
+static long long microseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000LL + now.tv_nsec / 1000;
+}
+
+/* A stream's own spin_us would begin anew with each slice of a wait. */
+static int spin(struct peerdma_stream *stream, int spin_us, struct peerdma_frame **out)
+{
+	long long end = microseconds() + spin_us;
+	int err;
+
+	do
+		err = peerdma_stream_acquire(stream, 0, out);
+	while (err == -EAGAIN && microseconds() < end);
+	return err;
+}
+
+/* @wait is the library's acquire, or spin(). Leaves *@out alone if nothing has come. */
+static int acquire(struct ring *ring, typeof(spin) *wait, int time, struct peerdma_frame **out)
 {
 	int err;
 
@@ -80,8 +100,8 @@ static int acquire(struct ring *ring, int timeout_ms, struct peerdma_frame **out
 	if ((ring->is_shared && ring->sees_gpu && find_frameworks()) || queue_spares(ring))
 		return -1;
 
-	err = timeout_ms ? WITHOUT_GIL(peerdma_stream_acquire(ring->stream, timeout_ms, out)) :
-			   peerdma_stream_acquire(ring->stream, 0, out);
+	err = time ? WITHOUT_GIL(wait(ring->stream, time, out)) :
+		     peerdma_stream_acquire(ring->stream, 0, out);
 	if (!err || found_nothing(err))
 		return 0;
 	if (ring->closed)
@@ -136,20 +156,31 @@ static PyObject *wrap(struct ring *ring, struct peerdma_frame *facts)
 	return (PyObject *)frame;
 }
 
-/* Gives None if nothing has come in so many milliseconds. */
-static PyObject *ring_take(struct ring *ring, PyObject *timeout)
+static PyObject *take(struct ring *ring, typeof(spin) *wait, PyObject *timeout)
 {
 	struct peerdma_frame *facts = NULL;
-	long timeout_ms = PyLong_AsLong(timeout);
+	long time = PyLong_AsLong(timeout);
 	PyObject *result = NULL;
 
-	if (timeout_ms < 0 && PyErr_Occurred())
+	if (time < 0 && PyErr_Occurred())
 		return NULL;
 	ring->users++;
-	if (!acquire(ring, (int)timeout_ms, &facts))
+	if (!acquire(ring, wait, (int)time, &facts))
 		result = facts ? wrap(ring, facts) : none_or_error(0);
 	ring_leave(ring);
 	return result;
+}
+
+/* Gives None if nothing has come in so many milliseconds. */
+static PyObject *ring_take(struct ring *ring, PyObject *timeout)
+{
+	return take(ring, peerdma_stream_acquire, timeout);
+}
+
+/* Likewise, in microseconds and without sleeping. */
+static PyObject *ring_spin(struct ring *ring, PyObject *timeout)
+{
+	return take(ring, spin, timeout);
 }
 
 /* A slot's memory as a frame that has no claim on the slot, for capturing a loop's work. */
@@ -257,6 +288,7 @@ PyTypeObject ring_type = {
 	.tp_methods =
 		(PyMethodDef[]){
 			METHOD("take", ring_take, METH_O),
+			METHOD("spin", ring_spin, METH_O),
 			METHOD("view", ring_view, METH_VARARGS),
 			METHOD("close", ring_close, METH_NOARGS),
 			{ 0 },

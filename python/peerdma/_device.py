@@ -14,7 +14,6 @@ from ._errors import Unsupported, unsigned
 from ._handle import Resource
 from ._layout import Layout
 from ._stream import Slots, Stream
-from ._wait import spin_microseconds
 
 Memory = Literal["gpu", "host", "auto"]
 _MEMORY_FLAGS = {"gpu": 0, "host": _native.ALLOC_HOST, "auto": _native.ALLOC_OR_HOST}
@@ -156,7 +155,6 @@ class Device(Resource):
             0,
             0,
             0,
-            0,
         )
         return _native.stream_buffer_size(self._handle, config)
 
@@ -182,6 +180,8 @@ class Device(Resource):
 
         The rows of a registered array are the slots. The stream is not yet started.
         """
+        if not spin >= 0:
+            raise ValueError(f"spin must be 0 or more seconds, not {spin}")
         buffers: list[Any] = list(buffer) if isinstance(buffer, Sequence) else [buffer]
         for each in buffers:
             if not isinstance(each, Buffer):
@@ -211,7 +211,6 @@ class Device(Resource):
                 offset,
                 rate,
                 unsigned("limit", limit),
-                spin_microseconds(spin),
             )
             if isinstance(buffer, Buffer):
                 handle = _native.stream_create(self._handle, buffer._handle, config)
@@ -219,6 +218,7 @@ class Device(Resource):
             else:
                 handles = tuple(each._handle for each in buffers)
                 handle, count = _native.stream_create(self._handle, handles, config), len(buffers)
-            return Stream(handle, self, Slots(buffers, count, offset, stride), layout, playback)
+            places = Slots(buffers, count, offset, stride)
+            return Stream(handle, self, places, layout, playback, spin)
 
         return _slots.place(array, row, create) if array else create(0)

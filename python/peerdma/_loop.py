@@ -18,13 +18,14 @@ from ._handle import Resource
 from ._layout import Layout
 from ._pair import Pair
 from ._playback import SILENCE_SECONDS
-from ._wait import Wait, spin_microseconds
+from ._wait import Wait
 
 if TYPE_CHECKING:
     from ._stream import Stream
 
 Mode = Literal["graph", "ahead", "on-arrival"]
 _MODES: dict[int, Mode] = {1: "graph", 2: "ahead", 3: "on-arrival"}
+_LONGEST_SPIN_SECONDS = 1
 
 
 def _check_streams(stream: Stream, playback: Stream | None) -> None:
@@ -72,7 +73,8 @@ class Loop(Resource):
         pair: Pair | None,
     ) -> None:
         _check_streams(stream, playback)
-        spin_us = spin_microseconds(spin)
+        if not spin >= 0:
+            raise ValueError(f"spin must be 0 or more seconds, not {spin}")
         if not callable(work):
             graphs = _work.from_graph(work, input, output, stream._layout)
         elif input is None and output is None:
@@ -100,7 +102,7 @@ class Loop(Resource):
             playback._handle if playback else None,
             flags,
             unsigned("depth", depth, 32),
-            spin_us,
+            round(min(spin, _LONGEST_SPIN_SECONDS) * 1e6),
             graphs.kept,
         )
         # First, so that a loop that is dropped ends before its playback does.

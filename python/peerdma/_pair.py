@@ -21,6 +21,7 @@ class Delays(NamedTuple):
     replies: int
     misses: int
     untimed: int
+    stray: int
     unanswered: int
     median: float
     p999: float

@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import errno
 import gc
+import math
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -64,7 +65,13 @@ class Stream(Resource):
     """Slots that pass between a device and the program. Iterate over it for the frames."""
 
     def __init__(
-        self, handle: _native.Handle, device: Device, slots: Slots, layout: Layout, playback: bool
+        self,
+        handle: _native.Handle,
+        device: Device,
+        slots: Slots,
+        layout: Layout,
+        playback: bool,
+        spin: float,
     ) -> None:
         arrays = [buffer._array for buffer in slots.buffers if buffer._array]
         self._ring = _native.Ring(
@@ -76,7 +83,7 @@ class Stream(Resource):
             bool(arrays),
             any(array.stream is not None for array in arrays),
         )
-        self._slots, self._layout = slots, layout
+        self._slots, self._layout, self._spin = slots, layout, spin
         self._outbox = Outbox(handle, self._ring) if playback else None
         self._own_context: Resource | None = None
         self._was_started = self._is_stopped = False
@@ -200,6 +207,19 @@ class Stream(Resource):
         self._collect()
         return self._ring.take(milliseconds)
 
+    def _await_frame(self, timeout: float | None) -> Frame:
+        """The spin goes on from one slice of the wait to the next."""
+        spin_until = time.monotonic() + self._spin
+
+        def attempt(milliseconds: int) -> Frame | None:
+            seconds = min(spin_until - time.monotonic(), milliseconds / 1000)
+            if seconds <= 0:
+                return self._attempt(milliseconds)
+            self._collect()
+            return self._ring.spin(math.ceil(seconds * 1e6))
+
+        return self._wait(timeout).until(attempt if self._spin else self._attempt)
+
     def _wait(self, timeout: float | None) -> Wait:
         if self._outbox:
             missing, advice = "no slot came back", "check that the sink takes data"
@@ -218,7 +238,7 @@ class Stream(Resource):
     def acquire(self, timeout: float | None = None) -> Frame:
         """The next frame, or for playback the next slot to fill. `timeout` is in seconds."""
         frame = self._ring.take(0) if timeout is None or timeout >= 0 else None
-        return self._wait(timeout).until(self._attempt) if frame is None else frame
+        return self._await_frame(timeout) if frame is None else frame
 
     def __iter__(self) -> Stream:
         return self
@@ -229,7 +249,7 @@ class Stream(Resource):
             raise StopIteration
         try:
             frame = self._ring.take(0)
-            return self._wait(None).until(self._attempt) if frame is None else frame
+            return self._await_frame(None) if frame is None else frame
         except StreamEnded:
             raise StopIteration from None
 

@@ -21,13 +21,6 @@ _SLICE_SECONDS = 0.1
 _PATIENCE_SECONDS = 2
 # For what has no descriptor.
 _POLL_SECONDS = 0.001
-_LONGEST_SPIN_SECONDS = 1
-
-
-def spin_microseconds(spin: float) -> int:
-    if not spin >= 0:
-        raise ValueError(f"spin must be 0 or more seconds, not {spin}")
-    return round(min(spin, _LONGEST_SPIN_SECONDS) * 1e6)
 
 
 def _is_alone() -> bool:

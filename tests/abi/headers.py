@@ -16,6 +16,7 @@ SAMPLES = ((8, 5), (65536, 32767))
 # The device header's inline functions need these; programs do not.
 HELPERS = (
     "peerdma_cuda_came",
+    "peerdma_cuda_is_over",
     "peerdma_cuda_slot",
     "peerdma_cuda_load_acquire",
     "peerdma_cuda_store_release",

@@ -12,6 +12,8 @@ extern "C" {
 static peerdma_device *dev;
 static peerdma_stream *source, *in, *out, *sink;
 static peerdma_pair *pair;
+static peerdma_cuda_pair rings = { sizeof(rings) };
+static uint64_t *next;
 static cudaStream_t cuda;
 
 static __global__ void invert(const uint32_t *frame, uint32_t *reply)
@@ -19,15 +21,17 @@ static __global__ void invert(const uint32_t *frame, uint32_t *reply)
 	reply[threadIdx.x] = ~frame[threadIdx.x];
 }
 
-static __global__ void invert_all(peerdma_cuda_pair rings)
+static __global__ void invert_all(peerdma_cuda_pair rings, uint64_t *next)
 {
-	for (uint64_t n = 0; __syncthreads_or(threadIdx.x == 0 && peerdma_cuda_pair_wait(rings, n));
-	     n++) {
+	for (uint64_t n = *next;
+	     __syncthreads_or(threadIdx.x == 0 && peerdma_cuda_pair_wait(rings, n)); n++) {
 		((uint32_t *)peerdma_cuda_ring_data(rings.out, n))[threadIdx.x] =
 			~((uint32_t *)peerdma_cuda_ring_data(rings.in, n))[threadIdx.x];
 		__syncthreads();
-		if (threadIdx.x == 0)
+		if (threadIdx.x == 0) {
 			peerdma_cuda_pair_reply(rings, n);
+			*next = n + 1;
+		}
 	}
 }
 
@@ -60,10 +64,9 @@ static void connect(unsigned memory)
 
 static void launch_resident(void)
 {
-	peerdma_cuda_pair rings = { sizeof(rings) };
-
+	next = (uint64_t *)page_locked(sizeof(*next));
 	OK(peerdma_cuda_pair_create(in, out, NULL, &rings, &pair));
-	invert_all<<<1, WORDS, 0, cuda>>>(rings);
+	invert_all<<<1, WORDS, 0, cuda>>>(rings, next);
 	OK(cudaGetLastError());
 }
 
@@ -128,9 +131,57 @@ CASE(the_end_of_the_capture_ends_the_kernel)
 	OK(peerdma_pair_release(pair));
 }
 
+/* Both of the playback's slots wait for a sink that has stopped. */
+static void stall(uint32_t frames)
+{
+	connect(PEERDMA_ALLOC_HOST);
+	OK(peerdma_stream_stop(sink));
+	launch_resident();
+	for (uint32_t number = 0; number < frames; number++)
+		send(number);
+	OK(peerdma_stream_drain(source, PATIENCE_MS, NULL));
+	EVENTUALLY(*(volatile uint64_t *)next == 2);
+}
+
+CASE(it_does_so_too_while_no_slot_is_free)
+{
+	stall(2);
+	OK(peerdma_stream_stop(in));
+	EVENTUALLY(cudaStreamQuery(cuda) == cudaSuccess);
+
+	/* With a frame in hand it waits for a slot, until the frame's memory goes. */
+	OK(peerdma_stream_start(in));
+	send(2);
+	OK(peerdma_stream_drain(source, PATIENCE_MS, NULL));
+	OK(peerdma_stream_stop(in));
+	invert_all<<<1, WORDS, 0, cuda>>>(rings, next);
+	usleep(GRACE_US);
+	EQ(cudaStreamQuery(cuda), cudaErrorNotReady);
+	OK(peerdma_stream_release(in));
+	EVENTUALLY(cudaStreamQuery(cuda) == cudaSuccess);
+}
+
+CASE(replies_are_whole_again_after_a_cancel)
+{
+	peerdma_frame *frame;
+
+	stall(4);
+	OK(peerdma_stream_cancel(out, NULL));
+	OK(cudaStreamSynchronize(cuda));
+	OK(peerdma_stream_start(out));
+	OK(peerdma_stream_start(sink));
+	invert_all<<<1, WORDS, 0, cuda>>>(rings, next);
+	for (uint32_t number = 2; number < 4; number++) {
+		OK(peerdma_stream_acquire(sink, PATIENCE_MS, &frame));
+		EQ(frame->length, SIZE);
+		EQ(*(uint32_t *)frame->host_pointer, ~(number * WORDS));
+	}
+	OK(peerdma_stream_stop(in));
+	OK(cudaStreamSynchronize(cuda));
+}
+
 CASE(a_refused_pair_leaves_the_streams_with_the_program)
 {
-	peerdma_cuda_pair rings = { sizeof(rings) };
 	peerdma_frame *frame;
 
 	connect(PEERDMA_ALLOC_HOST);

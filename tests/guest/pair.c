@@ -273,6 +273,46 @@ CASE(and_of_a_litepcie_cards)
 	check_polling("litepcie0", litepcie_bench(0));
 }
 
+CASE(a_capture_that_drops_keeps_the_interrupt_that_it_counts_by)
+{
+	peerdma_write32(card_logic(0), CAMERA + XDMA_CH_FRAME_RATE, 500);
+	rig = rig_open("xdma0");
+	in = START(.flags = PEERDMA_STREAM_DROP, .slots = 2);
+	OK(PAIR(PEERDMA_PAIR_POLL | PEERDMA_PAIR_ON_CPU, .cpu = 1));
+	CHECK(interrupts_for_frames(card_logic(0)) >= 5 * ROUNDS / 2);
+}
+
+static void overrun(const struct peerdma_frame *frame, struct peerdma_frame *reply, void *arg)
+{
+	if (++answers == ROUNDS) {
+		peerdma_write32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET, 2);
+		EVENTUALLY(!peerdma_read32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET));
+		usleep(5000);
+	} else if (answers < ROUNDS) {
+		peerdma_write32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET, 1);
+	}
+	(void)frame, (void)reply, (void)arg;
+}
+
+CASE(frames_that_come_during_an_overrun_are_misses_though_no_poll_saw_them)
+{
+	peerdma_write32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET, 1);
+	open_both(0);
+	OK(PAIR(PEERDMA_PAIR_POLL, .deadline_ns = 5000000, .answer = overrun));
+	EVENTUALLY(delays().replies == ROUNDS + 2);
+	CHECK(delays().misses >= 3);
+}
+
+CASE(a_pair_that_answers_tells_of_a_stream_that_has_failed)
+{
+	struct peerdma_delays seen = { .size = sizeof(seen) };
+
+	open_both(0);
+	OK(PAIR(.answer = echo));
+	peerdma_write32(card_logic(0), CAMERA + XDMA_CH_BAD_LENGTH, 1 << 20);
+	EVENTUALLY(peerdma_pair_get_delays(pair, 0, &seen) == -EIO);
+}
+
 static void poll_until_frames_come(void)
 {
 	open_both(0);

@@ -193,7 +193,7 @@ def test_a_deadline_gives_the_loop_a_pair():
     with peerdma.playback("soft", 4, "int64", slots=3) as player, capture(limit=100) as stream:
         loop = stream.loop(lambda words: words[0, :4] * 3, playback=player, deadline=1e-9)
         loop.wait(PATIENCE)
-        eventually(lambda: loop.pair.delays()[:4] == (100, 100, 0, 0))
+        eventually(lambda: loop.pair.delays()[:5] == (100, 100, 0, 0, 0))
         loop.close()
         assert loop.pair.closed
 

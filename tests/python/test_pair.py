@@ -2,6 +2,7 @@
 """Pairs and spinning, on soft."""
 
 import os
+import resource
 import threading
 import time
 from pathlib import Path
@@ -46,10 +47,24 @@ def test_each_reply_is_timed_from_its_frame():
                 answer(camera, mirror)
             mirror.drain(PATIENCE)
         delays = pair.delays()
-        assert delays[:4] == (4, 4, 0, 1)
+        assert delays[:5] == (4, 4, 0, 0, 1)
         assert 0.02 <= delays.median <= delays.p999 == delays.worst
         assert sum(count for _, _, count in delays.histogram) == 4
         assert delays.histogram[-1][0] <= delays.worst < delays.histogram[-1][1]
+
+
+def test_a_frame_that_answers_none_is_stray_and_hides_no_miss():
+    with capture(start=False) as camera, playback() as mirror:
+        with camera.pair(mirror, deadline=1e-9) as pair:
+            with mirror.acquire() as flat:
+                flat.write(bytes(64))
+                flat.send()
+            mirror.drain(PATIENCE)
+            camera.start()
+            for _ in range(3):
+                answer(camera, mirror)
+            mirror.drain(PATIENCE)
+        assert pair.delays()[:4] == (3, 3, 0, 1)
 
 
 def test_a_reset_forgets_the_warm_up():
@@ -87,6 +102,18 @@ def test_mistakes_name_their_cause():
             camera.pair(mirror)
         with raises(ValueError, "spin must be"):
             capture(spin=-1)
+
+
+def sleeps_in_a_wait(spin):
+    with capture(rate=NEVER, spin=spin) as camera:
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+        with raises(peerdma.Timeout, "no frame came"):
+            camera.acquire(1.5)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
+
+
+def test_a_wait_spins_for_its_time_and_then_sleeps():
+    assert sleeps_in_a_wait(60) < 5 <= sleeps_in_a_wait(0.11)
 
 
 def test_a_spin_lets_other_threads_run_and_ends_with_the_stream():

@@ -130,10 +130,12 @@ int peerdma_poller_init(struct peerdma_poller *poller, struct device *dev,
 /**
  * peerdma_poller_lend() - before a service for the queue_poll hook
  * @poller: the poller
+ * @queue: the hook's
  *
- * The program takes the place of both interrupt and timer, until it has ceased to poll.
+ * The program takes the place of both interrupt and timer, until it has ceased to poll. A queue that
+ * drops keeps them, because it must count frames however late the program is.
  */
-void peerdma_poller_lend(struct peerdma_poller *poller);
+void peerdma_poller_lend(struct peerdma_poller *poller, struct peerdma_queue *queue);
 
 /**
  * peerdma_poller_update() - after each service, choose between the interrupt and the timer

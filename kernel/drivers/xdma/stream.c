@@ -375,7 +375,7 @@ void xdma_stream_poll(void *priv, struct peerdma_queue *queue)
 	unsigned long flags;
 
 	spin_lock_irqsave(&ch->lock, flags);
-	peerdma_poller_lend(&ch->poller);
+	peerdma_poller_lend(&ch->poller, queue);
 	if (ch->state != XDMA_IDLE && ch->started)
 		xdma_stream_service(ch);
 	spin_unlock_irqrestore(&ch->lock, flags);
