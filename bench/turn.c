@@ -12,7 +12,7 @@
 
 #include "../lab/qemu/xdma-user.h"
 
-#define SAMPLES 301
+#define SAMPLES 1001
 #define WARM_UP 40
 #define SLOTS 8
 #define SIZE 256

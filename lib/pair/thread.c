@@ -66,7 +66,8 @@ static void poll_capture(struct pd_pair *pair)
 
 	poll_engine(&pair->in, !has_paused && awaits_only_frames(pair) ? RETRIES : 0);
 	done = PD_LOAD(stream->control->done_head);
-	ended = pd_now();
+	/* No reply is to wait for a look at the clock. */
+	ended = done == pair->seen ? pd_now() : MAX(PD_LOAD(stream->control->active_ns), began);
 	was_held_up = ended - began > LONGEST_POLL_NS;
 
 	if ((has_paused || was_held_up) && pair->looked_ns &&

@@ -407,8 +407,9 @@ CASE(an_answer_may_close_the_context)
 	open_both(0);
 	OK(PAIR(.answer = close_all));
 	may_go_on = true;
-	EVENTUALLY(peerdma_pair_get_delays(pair, 0, &seen) == -ESTALE);
-	EQ(answers, 1);
+	EVENTUALLY(answers == 1);
+	EVENTUALLY(peerdma_pair_get_delays(pair, 0, &seen) == -ESTALE &&
+		   strstr(peerdma_last_error(), "the handle was released"));
 }
 
 static void say_nothing(const struct peerdma_frame *frame, struct peerdma_frame *reply, void *arg)
