@@ -23,16 +23,24 @@ static uint64_t samples[SAMPLES], finished;
 static int count;
 static sem_t over;
 
-/* The doorbell that it reads is that of the reply before. */
+/*
+ * Every other frame is timed. The answer to the one between reads its doorbell, and dawdles, so
+ * that the next finds the polls at any point of their cycle.
+ */
 static void answer(const struct peerdma_frame *frame, struct peerdma_frame *reply, void *arg)
 {
-	(void)frame, (void)reply, (void)arg;
+	(void)reply, (void)arg;
+	if (frame->sequence % 2 == 0) {
+		finished = peerdma_read64(logic, XDMA_USER_C2H(0) + XDMA_CH_FINISHED_NS);
+		return;
+	}
 	if (count >= 0 && count < SAMPLES)
 		samples[count] =
 			peerdma_read64(logic, XDMA_USER_H2C(0) + XDMA_CH_DOORBELL_NS) - finished;
-	finished = peerdma_read64(logic, XDMA_USER_C2H(0) + XDMA_CH_FINISHED_NS);
 	if (++count == SAMPLES)
 		sem_post(&over);
+	for (volatile long turns = random() % 8000; turns; turns--)
+		;
 }
 
 static void answer_here(struct peerdma_stream *in, struct peerdma_stream *out)

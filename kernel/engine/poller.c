@@ -57,7 +57,7 @@ bool peerdma_poller_update(struct peerdma_poller *poller, unsigned int ahead, u6
 {
 	bool was_fast = poller->fast;
 
-	if (get_jiffies_64() >= poller->lent_until) {
+	if (time_after_eq64(get_jiffies_64(), poller->lent_until)) {
 		choose_by_rate(poller, ahead, within_ns);
 		return poller->fast != was_fast;
 	}

@@ -8,7 +8,7 @@
 
 /* A thread with no CPU of its own offers it to others after so many turns with nothing to do. */
 #define PATIENCE 64
-#define RETRIES 15UL
+#define RETRIES 31UL
 #define PAUSE_NS 5000
 #define LONGEST_POLL_NS 100000
 

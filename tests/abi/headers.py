@@ -149,8 +149,10 @@ def library():
     facts = describe(["include/peerdma.h", "include/peerdma/mmio.h", "include/peerdma_cuda.h"])
     # The host's compiler can read the device header if it ignores CUDA's words and PTX.
     text = (ROOT / "include/peerdma_cuda_device.h").read_text()
-    text = re.sub(r"__device__|__forceinline__|asm volatile.*?\);", "", text, flags=re.S)
-    for node in declarations(text, "-xc++"):
+    text = re.sub(
+        r"#include <errno.h>|__device__|__forceinline__|asm volatile.*?\);", "", text, flags=re.S
+    )
+    for node in declarations(text, "-xc++", "-DEPIPE=32"):
         if node.get("kind") == "FunctionDecl" and node["name"] not in HELPERS:
             facts.setdefault(node["name"], type_of(node))
     return facts

@@ -232,7 +232,7 @@ def test_a_program_may_exit_with_everything_open():
 
 
 def test_the_soft_device_is_listed_as_software():
-    assert peerdma.devices()[-1][::2] == ("soft", "software source", 2)
+    assert peerdma.devices()[-1][::2] == ("soft", "software source", 3)
 
 
 run(globals())
