@@ -85,7 +85,8 @@ static int measure(struct bench_rig *rig, size_t frame_size, bool interrupts)
 		.frame_size = frame_size,
 		.slots = (uint32_t)MIN(MAX(MIB / frame_size, 4), 256),
 	};
-	size_t frames = MIN(MAX(256 * MIB / frame_size, 32), 2048);
+	/* Reading the idle time costs more while the driver has a timer, so a round needs many. */
+	size_t frames = MIN(MAX(256 * MIB / frame_size, 192), 2048);
 	struct peerdma_stream *stream = NULL;
 	struct peerdma_buffer *buf = NULL;
 	double samples[ROUNDS];
