@@ -344,11 +344,11 @@ CASE(a_free_ends_a_stream_that_is_polled)
 	OK(peerdma_pair_release(pair));
 }
 
-CASE(so_do_a_kill_and_an_unbind)
+CASE(so_do_a_kill_and_the_drivers_unloading)
 {
-	const char *address = pci_find(0x10ee, 0x7024, 0);
 	struct peerdma_frame *frame;
 	pid_t pid = fork();
+	int fd;
 
 	if (!pid) {
 		poll_until_frames_come();
@@ -358,8 +358,10 @@ CASE(so_do_a_kill_and_an_unbind)
 	EVENTUALLY(!system_status().buffers);
 
 	poll_until_frames_come();
-	OK(shell("cd /sys/bus/pci/drivers/peerdma-xdma && echo %s >unbind && echo %s >bind",
-		 address, address));
+	OK(peerdma_stream_fd(in, &fd));
+	OK(shell("rmmod peerdma_xdma"));
+	OK(ioctl(fd, PEERDMA_IOC_STREAM_POLL, 0UL));
+	OK(shell("modprobe peerdma-xdma"));
 	OK(peerdma_pair_release(pair));
 	EVENTUALLY(peerdma_stream_acquire(in, 0, &frame) == -ENODEV);
 }

@@ -305,3 +305,21 @@ CASE(a_second_cancel_sees_the_piece_that_has_gone_out_since)
 	EQ(stream_stats(ring.stream).lost, 2);
 	EQ(peerdma_read64(card, SINK + XDMA_CH_BYTES), FRAME);
 }
+
+CASE(a_stop_counts_what_the_last_users_slot_took_though_its_writeback_is_late)
+{
+	struct ring last, ring;
+
+	open_card(0);
+	set(CAMERA + XDMA_CH_FRAME_BUDGET, 0);
+	last = start(0, 0);
+	EVENTUALLY(peerdma_read32(card, CAMERA + XDMA_CH_STATE) & XDMA_STATE_DESCRIPTOR);
+	EQ(peerdma_stream_release(last.stream), -EBUSY);
+
+	ring = start(0, 0);
+	set(CAMERA + XDMA_CH_LATE_WRITEBACK_US, 200000);
+	set(CAMERA + XDMA_CH_FRAME_BUDGET, 1);
+	EVENTUALLY(peerdma_read64(card, CAMERA + XDMA_CH_DESCRIPTORS));
+	OK(peerdma_stream_stop(ring.stream));
+	EQ(stream_stats(ring.stream).lost_bytes, FRAME);
+}

@@ -99,7 +99,9 @@ static void stop(struct capture *c)
 	uint64_t limit = c->ring.config.limit;
 
 	OK(peerdma_stream_stop(c->ring.stream));
-	CHECK(!is_in_state(XDMA_STATE_RUN | XDMA_STATE_DESCRIPTOR));
+	CHECK(!is_in_state(XDMA_STATE_RUN));
+	/* The write that empties the table takes the core some cycles. */
+	EVENTUALLY(!is_in_state(XDMA_STATE_DESCRIPTOR));
 	close_books(c, -EPIPE);
 	CHECK(!limit || c->frames <= limit);
 	CHECK(given(c) - counted(c) <= LITEPCIE_UNCOUNTED);

@@ -170,19 +170,28 @@ static void use_both_sides(void)
 	capture_check(first, 40);
 }
 
+/* Shared, so that each card's process has the same pages. High ones are freed at any time. */
+static char *shared_low_pages(size_t size)
+{
+	char *pages = pages_alloc(size);
+	int fd = memfd_create("low", 0);
+	off_t offset = 0;
+
+	low_pages(size);
+	for (size_t at = 0; at < size; offset += PAGE) {
+		OK(ftruncate(fd, offset + (off_t)PAGE));
+		CHECK(mmap(pages + at, PAGE, PROT_READ | PROT_WRITE,
+			   MAP_SHARED | MAP_FIXED | MAP_POPULATE, fd, offset) != MAP_FAILED);
+		at += is_high(pages + at) ? 0 : PAGE;
+	}
+	return pages;
+}
+
 CASE(channels_keep_to_one_side_of_4_gib)
 {
-	const size_t size = 4 * MIB;
-	int fd;
-
 	if (iommu_translates())
 		skip("the IOMMU puts everything below 4 GiB");
-	/* Shared, so that each card's process has the same pages. */
-	fd = memfd_create("low", 0);
-	OK(ftruncate(fd, (off_t)size));
-	low_pages(size);
-	low_memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
-	CHECK(low_memory != MAP_FAILED);
+	low_memory = shared_low_pages(4 * MIB);
 	run_on_each(use_both_sides);
 }
 

@@ -258,13 +258,20 @@ static void begin_stop(struct xdma_channel *ch)
 {
 	ch->stop_began = ktime_get();
 	ch->started = false;
-	if (!ch->orphaned || ch->h2c)
-		return;
+	ch->capture.owes_orphan = ch->orphaned && !ch->h2c;
+}
 
-	/* The stream's run has not begun, but it must account for the data since its start. */
+/*
+ * The stream's run has not begun, but it must account for the data since its start. If the engine has
+ * just finished, only the writeback can tell how much that was. Returns whether that is to come.
+ */
+static bool count_orphan(struct xdma_channel *ch)
+{
 	xdma_engine_quiet_ms(ch);
 	xdma_stream_service(ch);
 	xdma_capture_count_orphan(ch);
+	ch->capture.owes_orphan = ch->late_since && !ch->failed;
+	return ch->capture.owes_orphan;
 }
 
 /* The queue may be closed, and the channel have another that waits for the engine. */
@@ -279,6 +286,10 @@ int xdma_stream_stop(void *priv, struct peerdma_queue *queue)
 		quiet_ms = DIV_ROUND_UP(ch->params->stop_timeout_ms, 2);
 		if (ch->started)
 			begin_stop(ch);
+		if (ch->capture.owes_orphan && count_orphan(ch)) {
+			spin_unlock_irq(&ch->lock);
+			return PEERDMA_STOP_DRAINING;
+		}
 	}
 	if (ch->reaches == queue)
 		answer = poll_stop(ch, quiet_ms);

@@ -68,6 +68,7 @@ struct xdma_capture {
 	u64 lost_bytes;
 
 	u32 reported;			/* bytes of an orphaned descriptor that count as lost already */
+	bool owes_orphan;		/* a stream that is stopping has yet to count that descriptor */
 	bool fresh;			/* no frame has ended since the start of a packet was lost */
 	bool restarted;			/* in mid-packet, and no frame has ended since */
 	bool probing;			/* the head is armed, and has no slot yet */
