@@ -284,10 +284,13 @@ CASE(a_capture_that_drops_keeps_the_interrupt_that_it_counts_by)
 
 static void overrun(const struct peerdma_frame *frame, struct peerdma_frame *reply, void *arg)
 {
+	struct peerdma_delays seen = { .size = sizeof(seen) };
+
 	if (++answers == ROUNDS) {
+		OK(peerdma_pair_get_delays(pair, PEERDMA_DELAYS_RESET, &seen));
 		peerdma_write32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET, 2);
 		EVENTUALLY(!peerdma_read32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET));
-		usleep(5000);
+		usleep(2000);
 	} else if (answers < ROUNDS) {
 		peerdma_write32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET, 1);
 	}
@@ -298,8 +301,8 @@ CASE(frames_that_come_during_an_overrun_are_misses_though_no_poll_saw_them)
 {
 	peerdma_write32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET, 1);
 	open_both(0);
-	OK(PAIR(PEERDMA_PAIR_POLL, .deadline_ns = 5000000, .answer = overrun));
-	EVENTUALLY(delays().replies == ROUNDS + 2);
+	OK(PAIR(PEERDMA_PAIR_POLL, .deadline_ns = 2000000, .answer = overrun));
+	EVENTUALLY(answers == ROUNDS + 2 && !delays().unanswered);
 	CHECK(delays().misses >= 3);
 }
 
