@@ -22,20 +22,23 @@ static uint32_t last_done(const struct pd_pair_side *side)
 	return PD_LOAD(side->stream->control->done_head);
 }
 
-static bool has_news(const struct pd_pair_side *side)
+/* The thread may have a better time than their records for frames that it has not yet seen. */
+static uint32_t last_frame(const struct pd_pair *pair)
 {
-	return pd_reached(last_done(side), side->rescued + 1);
+	return pair->in.is_polled ? pair->seen : last_done(&pair->in);
 }
 
 bool pd_pair_has_news(const struct pd_pair *pair)
 {
-	return pair->in.stream && pair->out.stream && (has_news(&pair->in) || has_news(&pair->out));
+	return pair->in.stream && pair->out.stream &&
+	       (pd_reached(last_frame(pair), pair->in.rescued + 1) ||
+		pd_reached(last_done(&pair->out), pair->out.rescued + 1));
 }
 
 /* No record is left of frames that are more than a ring old. */
-static void rescue(struct pd_pair_side *side)
+static void rescue(struct pd_pair_side *side, uint32_t last)
 {
-	uint32_t last = last_done(side), news = last - side->rescued;
+	uint32_t news = last - side->rescued;
 
 	if ((int32_t)news <= 0)
 		return;
@@ -85,11 +88,12 @@ void pd_pair_count(struct pd_pair *pair)
 {
 	if (!pair->in.stream || !pair->out.stream)
 		return;
-	rescue(&pair->out);
-	rescue(&pair->in);
+	rescue(&pair->out, last_done(&pair->out));
+	rescue(&pair->in, last_frame(pair));
 	while (uncounted(&pair->in) > 0 && uncounted(&pair->out) > 0)
 		count_next(pair);
-	pair->delays.unanswered = (uint64_t)MAX(uncounted(&pair->in), 0);
+	pair->delays.unanswered =
+		(uint64_t)MAX((int32_t)(last_done(&pair->in) - pair->in.counted), 0);
 }
 
 static uint64_t percentile(const struct peerdma_delays *delays, uint64_t per_mille)

@@ -50,6 +50,8 @@ static int join(struct pd_pair *pair, struct pd_pair_side *side, struct pd_strea
 			pd_ring_number(stream, stream->queued_head + stream->deferred.count) - 1 :
 			PD_LOAD(stream->control->done_tail);
 	side->rescued = side->counted;
+	if (side == &pair->in)
+		pair->seen = PD_LOAD(stream->control->done_head);
 
 	err = pd_stamps_begin(stream) ?: side->is_polled ? check_pollable(stream) : 0;
 	pd_ring_wake(&stream->device);

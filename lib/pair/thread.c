@@ -54,28 +54,45 @@ static bool awaits_only_frames(const struct pd_pair *pair)
 }
 
 /*
- * With the interrupt off, a frame is stamped when it is found. One that is found after a pause may
- * have come at any time in it, and is timed from its start, so that an overrun cannot hide a miss.
+ * With the interrupt off, a frame is stamped when it is found, by a poll or by the kernel's slow
+ * timer. One that came during a pause is timed from its start, so that an overrun cannot hide a
+ * miss.
  */
-static void poll_capture(struct pd_pair *pair)
+static void see_frames(struct pd_pair *pair, uint32_t done, bool has_paused)
 {
 	struct pd_stream *stream = pair->in.stream;
-	uint64_t began = pd_now(), looked = pair->looked_ns ?: began, ended;
-	bool has_paused = began - looked > PAUSE_NS, was_held_up;
+
+	if (has_paused && pair->looked_ns && !(stream->config.flags & PEERDMA_STREAM_DROP))
+		for (uint32_t number = pair->seen; number != done;)
+			pd_stamps_note(stream, ++number, pair->looked_ns, 0);
+	atomic_store_explicit(&pair->seen, done, memory_order_release);
+}
+
+static void poll_capture(struct pd_pair *pair)
+{
+	const struct peerdma_control *control = pair->in.stream->control;
+	uint64_t began = pd_now(), ended;
+	bool has_paused = began - pair->looked_ns > PAUSE_NS, was_held_up;
 	uint32_t done;
 
 	poll_engine(&pair->in, !has_paused && awaits_only_frames(pair) ? RETRIES : 0);
-	done = PD_LOAD(stream->control->done_head);
+	done = PD_LOAD(control->done_head);
 	/* No reply is to wait for a look at the clock. */
-	ended = done == pair->seen ? pd_now() : MAX(PD_LOAD(stream->control->active_ns), began);
+	ended = done == pair->seen ? pd_now() : MAX(PD_LOAD(control->active_ns), began);
 	was_held_up = ended - began > LONGEST_POLL_NS;
 
-	if ((has_paused || was_held_up) && pair->looked_ns &&
-	    !(stream->config.flags & PEERDMA_STREAM_DROP))
-		while (pair->seen != done)
-			pd_stamps_note(stream, ++pair->seen, looked, 0);
-	pair->seen = done;
+	see_frames(pair, done, has_paused || was_held_up);
 	pair->looked_ns = was_held_up ? began : ended;
+}
+
+static void serve_capture(struct pd_pair *pair)
+{
+	if (wake(&pair->in)) {
+		poll_capture(pair);
+	} else if (pair->in.is_polled) {
+		see_frames(pair, PD_LOAD(pair->in.stream->control->done_head), true);
+		pair->looked_ns = 0;
+	}
 }
 
 static void fail(struct pd_pair *pair)
@@ -147,10 +164,7 @@ static void *run(void *arg)
 	own_pair = pair;
 	pthread_setname_np(pthread_self(), "peerdma-pair");
 	for (unsigned turns = 1; !pair->ending; turns++) {
-		if (wake(&pair->in))
-			poll_capture(pair);
-		else
-			pair->looked_ns = 0;
+		serve_capture(pair);
 		if (answer(pair))
 			turns = 1;
 		if (wake(&pair->out))

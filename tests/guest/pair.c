@@ -287,9 +287,11 @@ static void overrun(const struct peerdma_frame *frame, struct peerdma_frame *rep
 	struct peerdma_delays seen = { .size = sizeof(seen) };
 
 	if (++answers == ROUNDS) {
+		uint64_t before = card_counter(CAMERA + XDMA_CH_DESCRIPTORS);
+
 		OK(peerdma_pair_get_delays(pair, PEERDMA_DELAYS_RESET, &seen));
 		peerdma_write32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET, 2);
-		EVENTUALLY(!peerdma_read32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET));
+		EVENTUALLY(card_counter(CAMERA + XDMA_CH_DESCRIPTORS) == before + 2);
 		usleep(2000);
 	} else if (answers < ROUNDS) {
 		peerdma_write32(card_logic(0), CAMERA + XDMA_CH_FRAME_BUDGET, 1);
