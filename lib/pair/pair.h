@@ -22,7 +22,7 @@ struct pd_pair {
 	pthread_t thread;
 	atomic_bool is_joinable, ending;
 	struct peerdma_frame *reply; /* the thread's, for its next answer */
-	uint64_t looked_ns; /* when it last polled the capture; 0 if it has had no cause to since */
+	uint64_t looked_ns;    /* when it last polled the capture; 0 if that has not run since */
 	_Atomic uint32_t seen; /* the frames that had come by then */
 	atomic_bool has_failed;
 	char failure[256]; /* why it answers no more */

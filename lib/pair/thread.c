@@ -27,14 +27,18 @@ static bool has_slot(const struct pd_stream *stream)
 }
 
 /*
- * Returns whether the engine is to be polled. That reads the card's registers, which is slow, so
- * one with no slot is left alone.
+ * Returns whether the engine is to be polled. That reads the card's registers, which is slow, so a
+ * playback with nothing to send is left alone.
  */
 static bool wake(const struct pd_pair_side *side)
 {
 	struct pd_stream *stream = side->stream;
 
-	if (!is_kernels(stream) || !has_slot(stream) || pd_ring_error(stream))
+	if (!is_kernels(stream) || pd_ring_error(stream))
+		return false;
+	if (side->is_polled && !pd_stream_is_playback(stream))
+		return true;
+	if (!has_slot(stream))
 		return false;
 	if (side->is_polled && !PD_LOAD(stream->control->need_wakeup))
 		return true;

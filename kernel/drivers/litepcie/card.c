@@ -18,6 +18,7 @@ static void litepcie_reset(void *priv)
 
 	for (i = 0; i < card->map.nr_switches; i++)
 		writel(0, card->regs + card->map.switches[i]);
+	litepcie_restore_msix(card);
 }
 
 /* The CSR bus may repeat itself throughout the BAR, so only what the map names is allowed. */

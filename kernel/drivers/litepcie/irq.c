@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The three kinds of interrupt block that a build can have. */
 #include <linux/interrupt.h>
+#include <linux/msi.h>
 
 #include "litepcie.h"
 
@@ -33,6 +34,30 @@ static irqreturn_t own_interrupt(int irq, void *data)
 
 	peerdma_engine_interrupt(vector->card->engine, vector->lines, 0);
 	return IRQ_HANDLED;
+}
+
+/*
+ * The gateware stores an entry of its MSI-X table when the control word is written, with the other
+ * words that were last written to any entry. After a reset, Linux 5.10 writes all messages and then
+ * all control words, which gives every entry the last message.
+ */
+void litepcie_restore_msix(struct litepcie_card *card)
+{
+	void __iomem *entry = card->regs + card->map.msix_table;
+	struct msi_msg msg;
+	unsigned int i;
+
+	if (card->map.irq != LITEPCIE_MSIX)
+		return;
+	for (i = 0; i < card->nr_vectors; i++, entry += PCI_MSIX_ENTRY_SIZE) {
+		u32 control = readl(entry + PCI_MSIX_ENTRY_VECTOR_CTRL);
+
+		get_cached_msi_msg(pci_irq_vector(card->pdev, i), &msg);
+		writel(msg.address_lo, entry + PCI_MSIX_ENTRY_LOWER_ADDR);
+		writel(msg.address_hi, entry + PCI_MSIX_ENTRY_UPPER_ADDR);
+		writel(msg.data, entry + PCI_MSIX_ENTRY_DATA);
+		writel(control, entry + PCI_MSIX_ENTRY_VECTOR_CTRL);
+	}
 }
 
 /* The gateware ignores the upper half of an MSI-X address, and would write somewhere else. */

@@ -114,6 +114,7 @@ int litepcie_check_fit(struct litepcie_card *card);
 /* irq.c */
 int litepcie_irq_alloc(struct litepcie_card *card, u32 *user_lines);
 int litepcie_irq_request(struct litepcie_card *card);
+void litepcie_restore_msix(struct litepcie_card *card);
 void litepcie_set_interrupts(void *priv, u32 lines);
 
 /* writer.c */
