@@ -73,8 +73,9 @@ boots += [
    ['test-xdma-layouts', 'test-small-bar']],
   ['odd-cards-iommu-off', 'quick', off + odd_cards, ['test-xdma-layouts']],
   ['sanitizer-memory', 'quick', debug + cards, memory],
-  ['sanitizer-streams', 'quick', debug + cards + grabber + others, streams + devices],
-  ['sanitizer-jetson', 'quick', debug + jetson + cards + grabber, on_jetson],
+  ['sanitizer-streams', 'quick', debug + cards, ['test-stream', 'test-lists']],
+  ['sanitizer-streams-all', 'slow', debug + cards + grabber + others, streams + devices],
+  ['sanitizer-jetson', 'slow', debug + jetson + cards + grabber, on_jetson],
   ['sanitizer-real-card', 'slow', debug + real_cards, ['test-real-card', 'test-reports']],
   ['arm64-jetson', 'quick', arm64 + jetson + cards + grabber + ['--append', 'init_on_alloc=0'],
    on_jetson + ['CASES="readme_program grabber_with_no_kernel_code" test-examples', 'test-copy']],
@@ -87,7 +88,7 @@ boots += [
 
 foreach kernel : ['5.10', '6.1', 'newest']
   boots += [
-    ['linux-' + kernel, 'quick', ['--kernel', kernel], ['test-capture']],
+    ['linux-' + kernel, kernel == '6.1' ? 'slow' : 'quick', ['--kernel', kernel], ['test-capture']],
     ['linux-' + kernel + '-all', 'slow', ['--kernel', kernel] + cards + grabber + others,
      memory + streams + devices],
   ]

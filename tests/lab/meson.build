@@ -6,7 +6,7 @@ scripts = [
   ['lab-runner', 'quick', 'runner.sh', []],
   ['lab-cuda-header', 'quick', 'gpu-header.sh', []],
   ['lab-mainline-xdma-driver', 'quick', 'xdma-mainline/run.sh', []],
-  ['lab-litepcie-makers-driver', 'quick', 'litepcie-maker.sh', []],
+  ['lab-litepcie-makers-driver', 'slow', 'litepcie-maker.sh', []],
   ['lab-litepcie-faults', 'quick', 'litepcie-faults.sh', []],
   ['lab-card-faults', 'slow', 'xdma-faults.sh', []],
   ['lab-sanitizers', 'slow', 'runner.sh', ['sanitizers']],
