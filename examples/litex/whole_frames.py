@@ -17,7 +17,8 @@ class WholeFrames(Module):
 
     def __init__(self, source: Any, sink: Any, enable: Any) -> None:
         self.open = Signal()
-        mid_frame, was_open = Signal(), Signal()
+        # A camera may run on through a reset of the design.
+        mid_frame, was_open = Signal(reset_less=True), Signal()
 
         self.sync += If(source.valid & source.ready, mid_frame.eq(~source.last))
         self.sync += was_open.eq(self.open)
