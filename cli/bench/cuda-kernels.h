@@ -5,6 +5,8 @@
 
 #include <peerdma_cuda.h>
 
+#include "bench.h"
+
 #define BENCH_CUDA_NON_BLOCKING 1
 #define BENCH_CUDA_HOST_POINTER 4
 
@@ -64,5 +66,18 @@ const char *bench_cuda_bind(struct bench_cuda *cu);
 unsigned bench_cuda_start(struct bench_cuda *cu, int ordinal);
 unsigned bench_cuda_launch(const struct bench_cuda *cu, enum bench_kernel kernel, uint32_t *answer,
 			   uint32_t number, void *third);
+
+/* Returns true for a CUresult that is an error, which it notes in the report. */
+static inline bool bench_cuda_failed(const struct bench_cuda *cu, struct bench_report *report,
+				     unsigned result)
+{
+	const char *name = NULL;
+
+	if (!result)
+		return false;
+	cu->GetErrorName(result, &name);
+	bench_end(report, BENCH_FAILED, "CUDA reports %s", name ?: "an error");
+	return true;
+}
 
 #endif

@@ -65,13 +65,7 @@ static uint64_t now(void)
 /* These return true after a failure, which they note in the report. */
 static bool cuda_failed(struct rig *rig, unsigned result)
 {
-	const char *name = NULL;
-
-	if (!result)
-		return false;
-	rig->cu.GetErrorName(result, &name);
-	bench_end(rig->report, BENCH_FAILED, "CUDA reports %s", name ? name : "an error");
-	return true;
+	return bench_cuda_failed(&rig->cu, rig->report, result);
 }
 
 static bool library_failed(struct rig *rig, int err)

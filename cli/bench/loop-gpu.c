@@ -35,13 +35,7 @@ struct gpu {
 
 static int check(struct gpu *gpu, unsigned result)
 {
-	const char *name = NULL;
-
-	if (!result)
-		return 0;
-	gpu->cu.GetErrorName(result, &name);
-	bench_end(gpu->loop->rig->report, BENCH_FAILED, "CUDA reports %s", name ?: "an error");
-	return -EIO;
+	return bench_cuda_failed(&gpu->cu, gpu->loop->rig->report, result) ? -EIO : 0;
 }
 
 static int launch(struct gpu *gpu, enum bench_kernel kernel, void *third)

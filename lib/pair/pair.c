@@ -44,7 +44,7 @@ static int join(struct pd_pair *pair, struct pd_pair_side *side, struct pd_strea
 		return pd_fail(-EBUSY, "the stream is in a pair already; release that first");
 	}
 	side->stream = stream;
-	side->is_polled = pair->config.flags & PEERDMA_PAIR_POLL && !stream->device.frames;
+	side->is_polled = pair->config.flags & PEERDMA_PAIR_POLL && pd_pair_kernel_feeds(stream);
 	side->counted =
 		pd_stream_is_playback(stream) ?
 			pd_ring_number(stream, stream->queued_head + stream->deferred.count) - 1 :

@@ -31,6 +31,12 @@ struct pd_pair {
 	struct peerdma_delays delays;
 };
 
+/* Whether a kernel driver plays the device's side. @stream may be NULL. */
+static inline bool pd_pair_kernel_feeds(const struct pd_stream *stream)
+{
+	return stream && !stream->device.frames;
+}
+
 /* pair.c */
 extern const struct pd_kind pd_pair_kind;
 void pd_pair_finish(struct pd_pair *pair);

@@ -14,11 +14,6 @@
 
 static _Thread_local const struct pd_pair *own_pair;
 
-static bool is_kernels(const struct pd_stream *stream)
-{
-	return stream && !stream->device.frames;
-}
-
 /* Whether the device has a slot, or could take one. */
 static bool has_slot(const struct pd_stream *stream)
 {
@@ -34,7 +29,7 @@ static bool wake(const struct pd_pair_side *side)
 {
 	struct pd_stream *stream = side->stream;
 
-	if (!is_kernels(stream) || pd_ring_error(stream))
+	if (!pd_pair_kernel_feeds(stream) || pd_ring_error(stream))
 		return false;
 	if (side->is_polled && !pd_stream_is_playback(stream))
 		return true;
@@ -144,8 +139,8 @@ static bool is_gone(const struct pd_stream *stream)
 /* A device side in this process spins by itself, and notes its own times. */
 static bool must_spin(const struct pd_pair *pair)
 {
-	return (pair->config.answer || is_kernels(pair->in.stream) ||
-		is_kernels(pair->out.stream)) &&
+	return (pair->config.answer || pd_pair_kernel_feeds(pair->in.stream) ||
+		pd_pair_kernel_feeds(pair->out.stream)) &&
 	       !is_gone(pair->in.stream) && !is_gone(pair->out.stream);
 }
 
