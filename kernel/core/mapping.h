@@ -58,6 +58,7 @@ struct peerdma_mapping {
 	enum pd_map_state state;
 	enum peerdma_reason reason;
 	ktime_t stop_began;
+	bool was_asked;			/* its driver's stop hook has been called for the teardown */
 	struct list_head links;		/* to the queues that have had requests in it */
 	bool release_due;		/* its driver has unmapped it, so the detach releases it */
 

@@ -60,7 +60,10 @@ void pd_mapping_refuse(struct peerdma_mapping *map, enum peerdma_reason reason, 
 		pd_handles_hide_bars(dev);
 }
 
-/* Step 2: returns 0 if the device has let go, or another answer of a stop hook. */
+/*
+ * Step 2: returns 0 if the device has let go, or another answer of a stop hook. An engine's time
+ * counts from the end of the first call, so a CPU that is held up before then takes none of it.
+ */
 static int stop(struct peerdma_mapping *map, unsigned long max_age)
 {
 	struct peerdma_device *dev = map->dev;
@@ -76,6 +79,9 @@ static int stop(struct peerdma_mapping *map, unsigned long max_age)
 		arming = map->arming;
 		spin_unlock_irq(&dev->gate);
 		answer = arming ? -EBUSY : dev->ops->stop(dev->priv, map);
+		if (!map->was_asked)
+			map->stop_began = ktime_get();
+		map->was_asked = true;
 	}
 	return pd_stop_worse(answer, pd_links_stop(map, max_age));
 }
@@ -147,14 +153,14 @@ static void retire(struct peerdma_mapping *map)
 static bool step(struct peerdma_mapping *map, bool can_keep, unsigned long max_age)
 {
 	/* Read first, so that the engine is asked once more after the deadline. */
-	s64 waited_ms = ktime_ms_delta(ktime_get(), map->stop_began);
+	ktime_t now = ktime_get();
 	int err;
 
 	if (map->state >= PD_MAP_IDLE)
 		return true;
 
 	err = stop(map, max_age);
-	if (pd_stop_may_come(err, waited_ms, map->timeout_ms))
+	if (pd_stop_may_come(err, ktime_ms_delta(now, map->stop_began), map->timeout_ms))
 		return false;
 	can_keep = can_keep && !map->dev->gone;
 	if (can_keep && (err > 0 || (err == -EBUSY && device_is_shared(map)))) {

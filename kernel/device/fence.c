@@ -99,7 +99,10 @@ void pd_device_fence(struct peerdma_device *dev, enum peerdma_reason reason)
 	if (dev->desc.user_driven) {
 		pd_user_halt(dev);
 	} else {
-		dev_info_ratelimited(&dev->pdev->dev, "fenced; it will be reset before its next use\n");
+		dev_info_ratelimited(&dev->pdev->dev,
+				     "fenced because %s; it will be reset before its next use\n",
+				     reason == PEERDMA_REASON_NOT_IDLE ? "an engine did not stop" :
+									 "it has failed or is being reset");
 		if (dev->ops->stop)
 			stop_all(dev);
 	}

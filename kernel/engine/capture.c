@@ -264,17 +264,19 @@ static int poll_stop(struct pd_channel *ch)
 /* For a card that has no bus: one that is fenced, or that another driver has left. */
 int pd_channel_reset(struct pd_channel *ch)
 {
-	ktime_t since = ktime_get();
+	ktime_t since = 0;
 
 	for (;;) {
-		s64 waited_ms = ktime_ms_delta(ktime_get(), since);
+		ktime_t now = ktime_get();
 		int answer;
 
 		spin_lock_irq(&ch->lock);
 		ch->believed = false;
 		answer = poll_stop(ch);
 		spin_unlock_irq(&ch->lock);
-		if (!pd_stop_may_come(answer, waited_ms, PEERDMA_DEFAULT_STOP_TIMEOUT_MS))
+		since = since ?: ktime_get();
+		if (!pd_stop_may_come(answer, ktime_ms_delta(now, since),
+				      PEERDMA_DEFAULT_STOP_TIMEOUT_MS))
 			return answer > 0 ? -EBUSY : answer;
 		pd_stop_pause(since);
 	}

@@ -109,6 +109,7 @@ int pd_links_stop(struct peerdma_mapping *map, unsigned long max_age)
 			queue->answered = jiffies;
 		}
 		answer = pd_stop_worse(answer, queue->answer);
+		map->stop_began = max(map->stop_began, queue->first_asked);
 	}
 	return answer;
 }

@@ -210,12 +210,15 @@ int pd_queue_submit(struct peerdma_queue *queue, struct peerdma_request *req)
 int pd_queue_ask_to_stop(struct peerdma_queue *queue)
 {
 	struct peerdma_device *dev = queue->dev;
+	int answer;
 
 	lockdep_assert_held(&dev->lock);
 	if (READ_ONCE(queue->state) == PD_QUEUE_IDLE || dev->desc.user_driven ||
 	    pd_device_is_fenced(dev))
 		return 0;
-	return dev->ops->queue_stop(dev->priv, queue);
+	answer = dev->ops->queue_stop(dev->priv, queue);
+	queue->first_asked = queue->first_asked ?: ktime_get();
+	return answer;
 }
 
 /* The engine has let go of the queue's requests, or has been cut off. */
@@ -281,7 +284,7 @@ int pd_queue_stop_engine(struct peerdma_queue *queue)
 
 	for (;;) {
 		enum pd_queue_state state = READ_ONCE(queue->state);
-		s64 waited_ms = ktime_ms_delta(ktime_get(), since);
+		ktime_t now = ktime_get();
 		int answer;
 
 		/* A teardown that is revoking polls the driver itself, until it ends or gives up. */
@@ -291,7 +294,9 @@ int pd_queue_stop_engine(struct peerdma_queue *queue)
 			if (state == PD_QUEUE_IDLE || state == PD_QUEUE_WAITING)
 				return 0;
 			answer = pd_queue_ask_to_stop(queue);
-			if (!pd_stop_may_come(answer, waited_ms, queue->params.stop_timeout_ms))
+			since = max(since, queue->first_asked);
+			if (!pd_stop_may_come(answer, ktime_ms_delta(now, since),
+					      queue->params.stop_timeout_ms))
 				return settle_engine(queue, answer);
 		}
 
@@ -352,6 +357,7 @@ int pd_queue_start_locked(struct peerdma_queue *queue)
 	if (err)
 		return err;
 
+	queue->first_asked = 0;
 	pd_queue_begin_run(queue);
 	err = dev->desc.user_driven ? 0 : dev->ops->queue_start(dev->priv, queue);
 	if (err)

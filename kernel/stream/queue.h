@@ -74,6 +74,7 @@ struct peerdma_queue {
 	bool connected;			/* the driver has opened it, and not closed it */
 	int answer;			/* of the queue_stop hook, at a teardown's last poll */
 	unsigned long answered;		/* jiffies at that poll */
+	ktime_t first_asked;		/* when that hook first returned for this run; or 0 */
 	int revoking;			/* the error of a mapping whose teardown is stopping the queue */
 	int dead;			/* the error that has ended it for good */
 

@@ -171,6 +171,17 @@ CASE(stop_learns_why_and_finds_the_drivers_pointer)
 	unmap();
 }
 
+CASE(a_cpu_that_is_held_up_takes_none_of_the_engines_time)
+{
+	start("stall_ms=2100"); /* past the driver's stop timeout */;
+	OK(map(pages_alloc(MIB), STEP_PLAIN));
+	peerdma_write32(registers, GRABBER_SLOW_STOP_MS, 30);
+	run();
+	unmap();
+	peerdma_write32(registers, GRABBER_SLOW_STOP_MS, 0);
+	EQ(count(STEP_FENCE_REASON), 0);
+}
+
 CASE(a_retained_mapping_is_quarantined_and_released_when_the_engine_stops)
 {
 	char *memory;

@@ -370,5 +370,7 @@ void run_scenarios(void (*scenario)(void), bool playback)
 			printf("# status %d after %s\n", status, all_notes[i]);
 		failures += !!status;
 	}
+	if (failures)
+		shell("dmesg | grep peerdma | tail | sed 's/^/# /'");
 	EQ(failures, 0);
 }

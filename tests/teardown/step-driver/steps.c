@@ -23,6 +23,10 @@ static int counts[STEP_COUNTS];
 static bool reset_hook;
 module_param(reset_hook, bool, 0444);
 
+/* The next call of the stop hook is held up for so long, as by a busy host or an SMI. */
+static unsigned int stall_ms;
+module_param(stall_ms, uint, 0444);
+
 static const unsigned int flag_sets[] = {
 	[STEP_PERSISTENT] = PEERDMA_MAP_DEVICE_WRITES | PEERDMA_BUFFER_PERSISTENT,
 	[STEP_RETAIN] = PEERDMA_MAP_CONTIGUOUS | PEERDMA_BUFFER_RETAIN,
@@ -36,6 +40,9 @@ static int stop(void *priv, struct peerdma_mapping *going)
 {
 	counts[STEP_STOP_REASON] = peerdma_mapping_reason(going);
 	counts[STEP_STRAY_STOPS] += peerdma_mapping_priv(going) != counts || counts[STEP_RELEASES];
+	if (stall_ms)
+		msleep(stall_ms);
+	stall_ms = 0;
 	writel(0, regs + GRABBER_CONTROL);
 	return readl(regs + GRABBER_STATUS) & GRABBER_STATUS_BUSY ? -EBUSY : 0;
 }
