@@ -32,18 +32,16 @@ static CUdeviceptr gpu_alloc(size_t size)
 	return memory;
 }
 
-/* Xilinx's driver has no way to GPU memory. This is read() into host memory, with no copy after. */
-static double xilinx_frame(void)
+/* A read() from Xilinx's driver or from peerdma-xilinx. Only the second can reach GPU memory. */
+static double xilinx_frame(void *frame)
 {
 	int fd = open("/dev/xdma0_c2h_0", O_RDONLY);
-	char *frame = aligned_alloc(4096, FRAME);
 	struct cpu_use start;
 
 	NEED(read(fd, frame, FRAME) == FRAME);
 	start = cpu_use_now();
 	for (int i = 0; i < FRAMES; i++)
 		NEED(read(fd, frame, FRAME) == FRAME);
-	free(frame);
 	return cpu_use_net(cpu_use_since(start)).busy / FRAMES;
 }
 
@@ -205,7 +203,9 @@ int main(int argc, char **argv)
 	double result;
 
 	if (!strcmp(job, "xilinx"))
-		result = xilinx_frame();
+		result = xilinx_frame(aligned_alloc(4096, FRAME));
+	else if (!strcmp(job, "xilinx-gpu"))
+		result = xilinx_frame((void *)gpu_alloc(FRAME));
 	else if (!strcmp(job, "picoevb"))
 		result = picoevb_frame();
 	else if (!strcmp(job, "provider"))

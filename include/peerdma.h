@@ -192,6 +192,61 @@ int peerdma_get_status(struct peerdma *ctx, struct peerdma_status *status);
 int peerdma_holder_list(struct peerdma *ctx,
 			int (*visit)(const struct peerdma_holder *holder, void *arg), void *arg);
 
+/**
+ * struct peerdma_stream_status - a stream of any process, as a monitor sees it
+ * @size: of this struct
+ * @channel: of the device
+ * @flags: PEERDMA_STREAM_*
+ * @state: enum peerdma_stream_state
+ * @pid: of the process that made it; 0 if that has ended, or is in another PID namespace
+ * @queued: slots that are with the device
+ * @held: slots that are with the program, whether it has acquired them or not
+ * @reserved: zero
+ * @frames: as in struct peerdma_stream_stats
+ * @bytes: likewise
+ * @lost: likewise
+ * @lost_bytes: likewise
+ * @starved: likewise
+ * @age: seconds since its last frame; negative before the first, or under a user-space driver
+ * @frame_rate: a second, over its last second or two; 0 once its frames have ceased
+ * @byte_rate: likewise
+ * @command: the process's name
+ */
+struct peerdma_stream_status {
+	uint32_t size;
+	uint32_t channel;
+	uint32_t flags;
+	uint32_t state;
+	uint32_t pid;
+	uint32_t queued;
+	uint32_t held;
+	uint32_t reserved;
+	uint64_t frames;
+	uint64_t bytes;
+	uint64_t lost;
+	uint64_t lost_bytes;
+	uint64_t starved;
+	double age;
+	double frame_rate;
+	double byte_rate;
+	char command[16];
+};
+
+/**
+ * peerdma_stream_list() - visit the streams that any process has on a card
+ * @ctx: the context
+ * @device: as for peerdma_device_open(); not a software device, whose streams the kernel never sees
+ * @visit: is called for each, until it returns other than 0
+ * @arg: for @visit
+ *
+ * This needs the permission of the card's node, but does not open the card, and so never resets it.
+ *
+ * Return: 0, what @visit returned, -ENOENT, -EACCES, or -EOPNOTSUPP for a device with no node.
+ */
+int peerdma_stream_list(struct peerdma *ctx, const char *device,
+			int (*visit)(const struct peerdma_stream_status *stream, void *arg),
+			void *arg);
+
 /* Buffers. Their flags are these and PEERDMA_BUFFER_* of the uAPI. */
 
 #define PEERDMA_BUFFER_UNCACHED (1U << 16)    /* a pin and a handle of its own */
@@ -743,7 +798,7 @@ int peerdma_mapping_sync(struct peerdma_mapping *map, size_t offset, size_t size
 /**
  * struct peerdma_transfer - one copy between a mapping and a card's own memory
  * @size: of this struct
- * @flags: PEERDMA_TRANSFER_TO_DEVICE, or 0 for the other way
+ * @flags: PEERDMA_TRANSFER_*; without TO_DEVICE it goes the other way
  * @offset: in the mapping
  * @length: in bytes
  * @device_address: in the card
@@ -790,7 +845,7 @@ int peerdma_mapping_release(struct peerdma_mapping *map);
 /**
  * struct peerdma_transfer_queue_config - a queue of transfers; 0 is each default
  * @size: of this struct
- * @flags: PEERDMA_TRANSFER_TO_DEVICE, or 0 for the other way
+ * @flags: as in struct peerdma_transfer
  * @channel: of the card; its users take turns
  * @depth: how many transfers the queue holds, until their results are taken; 16 by default
  */

@@ -11,23 +11,22 @@
 int pd_fail_dead(const struct pd_device *dev)
 {
 	return pd_fail(-EIO,
-		       "%s has failed and a reset did not bring it back; remove and rescan it, or "
-		       "power-cycle it",
-		       dev->info.name);
+		       "%s has failed and a reset did not bring it back; after a new "
+		       "bitstream run sudo peerdma rescan %s, and otherwise power-cycle it",
+		       dev->info.name, dev->info.address);
 }
 
-static int attach(struct pd_device *dev)
+/* Returns the descriptor, or an error. */
+int pd_card_open_node(const struct peerdma_device_info *info)
 {
-	struct peerdma_ioc_device cmd = { .size = sizeof(cmd) };
-	const struct peerdma_device_info *info = &dev->info;
-	int err;
+	int fd, err;
 
 	if (!*info->node)
 		return pd_fail(-EOPNOTSUPP, "%s is used through its own driver, %s", info->name,
 			       info->driver);
 
-	cmd.fd = open(info->node, O_RDWR | O_CLOEXEC);
-	err = cmd.fd < 0 ? -errno : 0;
+	fd = open(info->node, O_RDWR | O_CLOEXEC);
+	err = fd < 0 ? -errno : 0;
 	if (err == -EACCES || err == -EPERM)
 		return pd_fail(-EACCES,
 			       "permission to open %s is denied; get read and write access to "
@@ -36,7 +35,17 @@ static int attach(struct pd_device *dev)
 	if (err)
 		return pd_fail(err, "cannot open %s: %s; in a container, pass the node in",
 			       info->node, strerror(-err));
+	return fd;
+}
 
+static int attach(struct pd_device *dev)
+{
+	const struct peerdma_device_info *info = &dev->info;
+	struct peerdma_ioc_device cmd = { .size = sizeof(cmd), .fd = pd_card_open_node(info) };
+	int err;
+
+	if (cmd.fd < 0)
+		return cmd.fd;
 	err = pd_ioctl(dev->ctx, PEERDMA_IOC_DEVICE, &cmd);
 	close(cmd.fd);
 	dev->id = err ? 0 : cmd.out_id;

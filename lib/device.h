@@ -55,6 +55,7 @@ int pd_device_check(const struct pd_device *dev);
 
 /* card.c: for one with a kernel driver, and for one that the program drives */
 extern const struct pd_device_ops pd_card_ops, pd_user_card_ops;
+int pd_card_open_node(const struct peerdma_device_info *info);
 int pd_fail_dead(const struct pd_device *dev);
 
 /* sysfs.c */

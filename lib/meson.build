@@ -5,7 +5,7 @@ pci_function_source = files('pci-function.c')
 lib_sources = copy_sources + pci_function_source + files(
   'buffer.c', 'buffer-alloc.c', 'buffer-cache.c', 'buffer-register.c', 'buffer-release.c', 'card.c',
   'card-mapping.c', 'context.c', 'device.c', 'error.c', 'event.c', 'handle.c', 'host-pages.c',
-  'irq.c', 'registers.c', 'mapping.c', 'sysfs.c', 'transfer.c', 'view.c', 'wait.c',
+  'irq.c', 'registers.c', 'mapping.c', 'monitor.c', 'sysfs.c', 'transfer.c', 'view.c', 'wait.c',
   'cuda/deferred.c', 'cuda/driver.c', 'cuda/event.c', 'cuda/free.c', 'cuda/gpu.c', 'cuda/lane.c',
   'cuda/loop.c', 'cuda/loop-graph.c', 'cuda/loop-kernels.c', 'cuda/loop-launcher.c',
   'cuda/loop-results.c', 'cuda/ordering.c', 'cuda/resident.c', 'cuda/side.c', 'cuda/stream.c',

@@ -126,8 +126,8 @@ int pd_card_find(const char *name, struct peerdma_device_info *info)
 	if (*search.address && read_number(PD_PCI_DEVICES, search.address, "vendor") >= 0)
 		return pd_fail(
 			-ENOENT,
-			"no peerdma driver has %s; hand it over with: peerdma bind %s, and for LitePCIe add --driver litepcie --csr FILE",
-			search.address, search.address);
+			"no peerdma driver has %s; for an XDMA design run sudo peerdma bind %s --driver xdma, and for any other see peerdma doctor %s",
+			search.address, search.address, search.address);
 	return pd_fail(-ENOENT, "there is no device '%s'; the devices are: %s", name,
 		       search.others);
 }

@@ -42,7 +42,7 @@ static int fail_channel(int err, const struct peerdma_device_info *dev, uint32_t
 	if (err == -EOPNOTSUPP && dev->capabilities & PEERDMA_CAN_TRANSFER)
 		return pd_fail(
 			err,
-			"a transfer's flags are PEERDMA_TRANSFER_TO_DEVICE or 0, and its reserved field is 0");
+			"a transfer's flags are PEERDMA_TRANSFER_TO_DEVICE and, if the card's driver offers it, PEERDMA_TRANSFER_FIFO; its reserved field is 0");
 	if (err == -EOPNOTSUPP)
 		return pd_fail(err, "%s is not a memory-mapped card; use a stream", dev->name);
 	if (err == -ECHRNG)
@@ -53,7 +53,9 @@ static int fail_channel(int err, const struct peerdma_device_info *dev, uint32_t
 static int fail_transfer(int err, const struct pd_mapping *map, const struct peerdma_transfer *t,
 			 unsigned long long done)
 {
-	unsigned long long address = t->device_address + done, length = t->length;
+	bool to_device = t->flags & PEERDMA_TRANSFER_TO_DEVICE,
+	     fifo = t->flags & PEERDMA_TRANSFER_FIFO;
+	unsigned long long address = t->device_address + (fifo ? 0 : done), length = t->length;
 	const struct peerdma_device_info *dev = &map->dev->info;
 
 	switch (-err) {
@@ -65,8 +67,14 @@ static int fail_transfer(int err, const struct pd_mapping *map, const struct pee
 				    "in its queue failed; take every result, and submit it again");
 	case EACCES:
 		return pd_fail(err, "the mapping was not made for that direction; add %s",
-			       t->flags ? "PEERDMA_MAP_DEVICE_READS" : "PEERDMA_MAP_DEVICE_WRITES");
+			       to_device ? "PEERDMA_MAP_DEVICE_READS" :
+					   "PEERDMA_MAP_DEVICE_WRITES");
 	case EBUSY:
+		if (fifo)
+			return pd_fail(
+				err,
+				"the FIFO at %#llx of %s has stopped in mid-transfer, and the engine keeps the transfer's memory until it moves the rest; feed or drain the FIFO, or reset the card",
+				address, dev->name);
 		return pd_fail(
 			err,
 			"an engine of %s has not stopped, and may still reach the transfer's memory; do not reuse that until the buffer's release gives 0",
@@ -76,7 +84,12 @@ static int fail_transfer(int err, const struct pd_mapping *map, const struct pee
 			return pd_fail(err,
 				       "%llu bytes at %#llx pass the end of the card's addresses",
 				       length, address);
-		if (!(dev->capabilities & PEERDMA_CAN_SKIP_SYNC) && !t->flags &&
+		if (fifo)
+			return pd_fail(
+				err,
+				"a FIFO takes whole words of the data path of %s; make the address, the offset and the length multiples of 64",
+				dev->name);
+		if (!(dev->capabilities & PEERDMA_CAN_SKIP_SYNC) && !to_device &&
 		    map->buf->source == PEERDMA_SOURCE_HOST &&
 		    (t->offset | t->length) % PD_LARGEST_CACHE_LINE)
 			return pd_fail(

@@ -117,6 +117,7 @@ enum peerdma_irq_type {
 
 /* Transfer flags. */
 #define PEERDMA_TRANSFER_TO_DEVICE (1U << 0)
+#define PEERDMA_TRANSFER_FIFO (1U << 1) /* all of the data passes through one address in the card */
 
 /* Device capabilities. */
 #define PEERDMA_CAN_STREAM (1U << 0)	 /* its kernel driver feeds streams */
@@ -754,5 +755,60 @@ struct peerdma_ioc_register_access {
 	__u32 reserved;
 };
 #define PEERDMA_IOC_REGISTER_ACCESS PEERDMA_IOC(26)
+
+/* A stream, as a monitor sees it. */
+enum peerdma_stream_state {
+	PEERDMA_STREAM_IS_STOPPED, /* not yet started, stopped, or at its limit of frames */
+	PEERDMA_STREAM_IS_RUNNING,
+	PEERDMA_STREAM_IS_WAITING, /* stopped, but its engine keeps a slot until data moves */
+	PEERDMA_STREAM_IS_FAILED,  /* ended by an error, or by the loss of its memory */
+};
+
+/**
+ * struct peerdma_ioc_stream_status - PEERDMA_IOC_STREAM_STATUS: any process's stream on a device
+ * @size: of this struct
+ * @fd: the device's node, open for reading and writing
+ * @cursor: 0 at first; returns where to go on
+ * @out_channel: of the device
+ * @out_flags: PEERDMA_STREAM_*
+ * @out_state: enum peerdma_stream_state
+ * @out_pid: of the process that made it; 0 if that has ended, or is in another PID namespace
+ * @out_queued: slots that are with the device
+ * @out_held: slots that are with the program, acquired or not
+ * @out_frames: as in struct peerdma_control
+ * @out_bytes: likewise
+ * @out_lost: likewise
+ * @out_lost_bytes: likewise
+ * @out_starved: likewise
+ * @out_age_ns: since its last frame; all ones if that is not known
+ * @out_recent_ns: a span of a second or two that ends with its last frame; or 0
+ * @out_recent_frames: in that span
+ * @out_recent_bytes: likewise
+ * @out_command: the process's name
+ *
+ * The caller does not become a user of the device. Fails with ENOENT after the last stream.
+ */
+struct peerdma_ioc_stream_status {
+	__u32 size;
+	__s32 fd;
+	__aligned_u64 cursor;
+	__u32 out_channel;
+	__u32 out_flags;
+	__u32 out_state;
+	__u32 out_pid;
+	__u32 out_queued;
+	__u32 out_held;
+	__aligned_u64 out_frames;
+	__aligned_u64 out_bytes;
+	__aligned_u64 out_lost;
+	__aligned_u64 out_lost_bytes;
+	__aligned_u64 out_starved;
+	__aligned_u64 out_age_ns;
+	__aligned_u64 out_recent_ns;
+	__aligned_u64 out_recent_frames;
+	__aligned_u64 out_recent_bytes;
+	char out_command[16];
+};
+#define PEERDMA_IOC_STREAM_STATUS PEERDMA_IOC(29)
 
 #endif

@@ -163,7 +163,7 @@ static struct pd_buffer *buffer_create(struct pd_call *call, const struct pd_sou
 		return ERR_PTR(-EINVAL);
 	if (length > PEERDMA_MAX_BUFFER_SIZE)
 		return ERR_PTR(-E2BIG);
-	if (address > S64_MAX)
+	if (address > S64_MAX && source != pd_source_of_kernel_memory())
 		return ERR_PTR(-EFAULT);
 
 	buf = kzalloc(source->buffer_size, GFP_KERNEL_ACCOUNT);
@@ -217,6 +217,14 @@ struct pd_buffer *pd_buffer_pin_dmabuf(struct dma_buf *dmabuf, u64 offset, u64 l
 	struct pd_why why = {};
 
 	return buffer_create(NULL, pd_source_of_dmabufs(), dmabuf, offset, length, flags, &why);
+}
+
+struct pd_buffer *pd_buffer_pin_kernel(void *memory, u64 length, u32 flags)
+{
+	struct pd_why why = {};
+
+	return buffer_create(NULL, pd_source_of_kernel_memory(), NULL, (uintptr_t)memory, length,
+			     flags, &why);
 }
 
 int pd_ioctl_buffer(struct pd_call *call)

@@ -20,7 +20,7 @@ struct pd_run {
 struct pd_buffer {
 	struct pd_object obj;
 	const struct pd_source *source;
-	u64 address;
+	u64 address;			/* in the process, in a dma-buf, or in the kernel */
 	u64 length;
 	u64 pinned_bytes;
 	u32 flags;
@@ -60,6 +60,7 @@ extern const struct pd_object_ops pd_buffer_ops;
 void pd_buffer_init_lock(struct mutex *lock);
 struct pd_buffer *pd_buffer_pin_user(u64 address, u64 length, u32 flags);
 struct pd_buffer *pd_buffer_pin_dmabuf(struct dma_buf *dmabuf, u64 offset, u64 length, u32 flags);
+struct pd_buffer *pd_buffer_pin_kernel(void *memory, u64 length, u32 flags);
 u32 pd_buffer_properties(struct pd_buffer *buf);
 void pd_buffer_mark(struct pd_buffer *buf, enum peerdma_reason reason);
 void pd_buffer_revoke_later(struct pd_buffer *buf, enum peerdma_reason reason);

@@ -96,6 +96,7 @@ union pd_command {
 	struct peerdma_ioc_state state;
 	struct peerdma_ioc_status status;
 	struct peerdma_ioc_stream stream;
+	struct peerdma_ioc_stream_status stream_status;
 	struct peerdma_ioc_sync sync;
 	struct peerdma_ioc_transfer transfer;
 	struct peerdma_ioc_transfer_queue transfer_queue;
@@ -142,6 +143,7 @@ static const struct command commands[] = {
 	PD_IOCTL(STREAM_START, pd_ioctl_stream_start, id, id, false),
 	PD_IOCTL(STREAM_STOP, pd_ioctl_stream_stop, id, id, false),
 	PD_IOCTL(STREAM_CANCEL, pd_ioctl_stream_cancel, id, id, false),
+	PD_IOCTL(STREAM_STATUS, pd_ioctl_stream_status, stream_status, out_command, true),
 	PD_IOCTL(EXPORT, pd_ioctl_export, export, reserved, true),
 	PD_IOCTL(TRANSFER_QUEUE, pd_ioctl_transfer_queue, transfer_queue, reserved, true),
 	PD_IOCTL(TRANSFER_SUBMIT, pd_ioctl_transfer_submit, transfer_submit, device_address, false),

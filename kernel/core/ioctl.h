@@ -29,6 +29,7 @@ int pd_ioctl_stream(struct pd_call *call);
 int pd_ioctl_stream_start(struct pd_call *call);
 int pd_ioctl_stream_stop(struct pd_call *call);
 int pd_ioctl_stream_cancel(struct pd_call *call);
+int pd_ioctl_stream_status(struct pd_call *call);
 int pd_ioctl_transfer(struct pd_call *call);
 int pd_ioctl_transfer_queue(struct pd_call *call);
 int pd_ioctl_transfer_submit(struct pd_call *call);

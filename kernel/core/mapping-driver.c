@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Mappings that a driver or a client in the kernel holds. Each has a buffer of its own, and no context. */
+#include <linux/io.h>
 #include <linux/module.h>
 
+#include "core/ioremap.h"
 #include "core/mapping.h"
 
 #define MAP_FLAGS (PD_DIRECTIONS | PEERDMA_MAP_CONTIGUOUS)
@@ -54,7 +56,9 @@ struct peerdma_mapping *pd_map_for_kernel(struct peerdma_device *dev, struct pd_
 	struct pd_why why;
 	int err;
 
-	if (!desc->dmabuf && !current->mm)
+	if (desc->kernel_memory && (desc->dmabuf || desc->address))
+		return ERR_PTR(-EINVAL);
+	if (!desc->dmabuf && !desc->kernel_memory && !current->mm)
 		return ERR_PTR(-EFAULT);
 	err = split_flags(desc->flags, &map_flags, &buffer_flags) ?: pd_check_caller() ?:
 	      peerdma_reset_device(dev);
@@ -63,6 +67,8 @@ struct peerdma_mapping *pd_map_for_kernel(struct peerdma_device *dev, struct pd_
 
 	if (desc->dmabuf)
 		buf = pd_buffer_pin_dmabuf(desc->dmabuf, desc->address, desc->length, buffer_flags);
+	else if (desc->kernel_memory)
+		buf = pd_buffer_pin_kernel(desc->kernel_memory, desc->length, buffer_flags);
 	else
 		buf = pd_buffer_pin_user(desc->address, desc->length, buffer_flags);
 	if (IS_ERR(buf))
@@ -148,3 +154,56 @@ bool peerdma_mapping_is_gpu_memory(const struct peerdma_mapping *map)
 	       (READ_ONCE(map->buf->properties) & places) == PEERDMA_IS_IN_DEVICE_MEMORY;
 }
 EXPORT_SYMBOL_GPL(peerdma_mapping_is_gpu_memory);
+
+static int write_run(struct pd_buffer *buf, phys_addr_t phys, const void *data, size_t length)
+{
+	void __iomem *io;
+	void *memory;
+
+	if (buf->cacheable) {
+		memory = memremap(phys, length, MEMREMAP_WB);
+		if (!memory)
+			return -ENOMEM;
+		memcpy(memory, data, length);
+		memunmap(memory);
+		return 0;
+	}
+
+	io = pd_ioremap(phys, length);
+	if (!io)
+		return -ENOMEM;
+	memcpy_toio(io, data, length);
+	mb();	/* empty the write-combining buffer, so that the read pushes it into the GPU */
+	readb(io);
+	iounmap(io);
+	return 0;
+}
+
+int peerdma_mapping_write(struct peerdma_mapping *map, u64 offset, const void *data, size_t length)
+{
+	struct pd_buffer *buf = map->buf;
+	u64 at = buf->lead + map->offset + offset;
+	int err;
+
+	if (!buf->source->in_gpu || (!buf->in_bar && !buf->cacheable))
+		return -EOPNOTSUPP;
+	if (!pd_range_ok(offset, length, map->length))
+		return -EINVAL;
+	if (buf->flags & PEERDMA_BUFFER_READ_ONLY)
+		return -EACCES;
+
+	/* Quiesce takes the lock, so the memory is there for as long as it is held. */
+	mutex_lock(&buf->lock);
+	for (err = atomic_read(&buf->revoked) ? -ESTALE : 0; !err && length;) {
+		const struct pd_run *run = pd_run_at(buf->runs, buf->nr_runs, at);
+		size_t step = min_t(u64, length, run->offset + run->length - at);
+
+		err = write_run(buf, run->phys + (at - run->offset), data, step);
+		at += step;
+		data += step;
+		length -= step;
+	}
+	mutex_unlock(&buf->lock);
+	return err;
+}
+EXPORT_SYMBOL_GPL(peerdma_mapping_write);

@@ -52,5 +52,6 @@ void pd_sources_reap(void);
 const struct pd_source *pd_source_of_type(enum peerdma_source type);
 const struct pd_source *pd_source_of_address(u64 address);
 const struct pd_source *pd_source_of_dmabufs(void);
+const struct pd_source *pd_source_of_kernel_memory(void);
 
 #endif

@@ -8,6 +8,7 @@
  * handler for SIGBUS, and find out afterwards whether the copy counts.
  */
 #include <linux/io.h>
+#include <linux/module.h>
 #include <linux/nospec.h>
 #include <linux/sizes.h>
 
@@ -38,6 +39,7 @@ struct pd_view {
 	bool read_only;
 	int reset_failed;		/* tells the retry of a fault to give up */
 	u32 window;
+	struct address_space *file;	/* a client's, which has the view at offset 0; or NULL */
 	u64 length;
 	struct pd_run *runs;		/* what lies between them cannot be mapped */
 	unsigned int nr_runs;
@@ -82,8 +84,11 @@ static void hide_locked(struct pd_view *view)
 	if (!view->populated)
 		return;
 	view->populated = false;
-	unmap_mapping_range(view->owner->ctx->inode->i_mapping, (loff_t)view->window << WINDOW_SHIFT,
-			    BIT_ULL(WINDOW_SHIFT), 1);
+	if (view->file)
+		unmap_mapping_range(view->file, 0, view->length, 1);
+	else
+		unmap_mapping_range(view->owner->ctx->inode->i_mapping,
+				    (loff_t)view->window << WINDOW_SHIFT, BIT_ULL(WINDOW_SHIFT), 1);
 }
 
 /* Remove the pages. They come back on the next access, if the fault handler agrees. */
@@ -302,6 +307,15 @@ static int mmap_context_page(struct pd_context *ctx, struct vm_area_struct *vma)
 	return deny_writes(vma) ?: vm_insert_page(vma, vma->vm_start, virt_to_page(ctx->page));
 }
 
+/* The caller gives the VMA a reference. */
+static void attach(struct pd_view *view, struct vm_area_struct *vma)
+{
+	vm_flags_set(vma, VM_IO | VM_PFNMAP | VM_DONTEXPAND | VM_DONTDUMP);
+	vma->vm_page_prot = view_prot(view, vma->vm_page_prot);
+	vma->vm_private_data = view;
+	vma->vm_ops = &view_vm_ops;
+}
+
 int pd_view_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	u64 offset = ((u64)vma->vm_pgoff << PAGE_SHIFT) & (QUIET_OFFSET - 1);
@@ -333,10 +347,8 @@ int pd_view_mmap(struct file *file, struct vm_area_struct *vma)
 		return err;
 	}
 
-	vm_flags_set(vma, VM_IO | VM_PFNMAP | VM_DONTCOPY | VM_DONTEXPAND | VM_DONTDUMP);
-	vma->vm_page_prot = view_prot(view, vma->vm_page_prot);
-	vma->vm_private_data = view;
-	vma->vm_ops = &view_vm_ops;
+	vm_flags_set(vma, VM_DONTCOPY);
+	attach(view, vma);
 	return 0;
 }
 
@@ -475,30 +487,78 @@ static struct pd_view *view_create_bar(struct pd_handle *handle, unsigned int ba
 	return view_create(&handle->obj, VIEW_REGISTERS, runs, ARRAY_SIZE(runs), 0, length);
 }
 
-static int view_bar(struct pd_handle *handle, struct peerdma_ioc_view *cmd)
+static int check_bar(struct peerdma_device *dev, unsigned int bar)
 {
-	struct peerdma_device *dev = handle->dev;
-	unsigned int bar;
-	int err;
-
-	if (cmd->bar >= PCI_STD_NUM_BARS)
-		return -EINVAL;
-	bar = array_index_nospec(cmd->bar, PCI_STD_NUM_BARS);
-	if (!(pci_resource_flags(dev->pdev, bar) & IORESOURCE_MEM))
+	if (bar >= PCI_STD_NUM_BARS || !(pci_resource_flags(dev->pdev, bar) & IORESOURCE_MEM))
 		return -EINVAL;
 	if (!(dev->desc.bars & BIT(bar)))
 		return -EACCES;
 	/* The rest of the page could belong to another device. */
 	if (!PAGE_ALIGNED(pci_resource_start(dev->pdev, bar) | pci_resource_len(dev->pdev, bar)))
 		return -EOPNOTSUPP;
+	return 0;
+}
 
-	err = pd_handle_lock_ready(handle);
+static int view_bar(struct pd_handle *handle, struct peerdma_ioc_view *cmd)
+{
+	unsigned int bar;
+	int err;
+
+	if (cmd->bar >= PCI_STD_NUM_BARS)
+		return -EINVAL;
+	bar = array_index_nospec(cmd->bar, PCI_STD_NUM_BARS);
+	err = check_bar(handle->dev, bar) ?: pd_handle_lock_ready(handle);
 	if (err)
 		return err;
 	err = view_reply(handle->bars[bar] ?: view_create_bar(handle, bar), &handle->bars[bar], cmd);
-	mutex_unlock(&dev->lock);
+	mutex_unlock(&handle->dev->lock);
 	return err;
 }
+
+/* Under the mmap lock, so this cannot reset the device. */
+static struct pd_view *client_view(struct pd_handle *handle, unsigned int bar, struct file *file)
+{
+	struct pd_view *view = handle->bars[bar];
+
+	if (handle->closed)
+		return ERR_PTR(-ENODEV);
+	if (view)
+		return view->file == file->f_mapping ? view : ERR_PTR(-EINVAL);
+	if (pd_device_is_fenced(handle->dev))
+		return ERR_PTR(-EIO);
+
+	view = view_create_bar(handle, bar);
+	if (!IS_ERR(view)) {
+		view->file = file->f_mapping;
+		handle->bars[bar] = view;
+	}
+	return view;
+}
+
+int peerdma_client_mmap(struct peerdma_client *client, unsigned int bar, struct vm_area_struct *vma)
+{
+	struct pd_handle *handle = pd_client_handle(client);
+	int err = check_bar(handle->dev, bar);
+	struct pd_view *view;
+
+	if (err)
+		return err;
+	/* A shared mapping of a file that is open only for reading lacks VM_SHARED. */
+	if (!(vma->vm_flags & VM_MAYSHARE) ||
+	    !pd_range_ok(vma->vm_pgoff, vma_pages(vma),
+			 PFN_DOWN(pci_resource_len(handle->dev->pdev, bar))))
+		return -EINVAL;
+
+	mutex_lock(&handle->dev->lock);
+	view = client_view(handle, bar, vma->vm_file);
+	if (!IS_ERR(view)) {
+		kref_get(&view->ref);
+		attach(view, vma);
+	}
+	mutex_unlock(&handle->dev->lock);
+	return PTR_ERR_OR_ZERO(view);
+}
+EXPORT_SYMBOL_GPL(peerdma_client_mmap);
 
 int pd_ioctl_view(struct pd_call *call)
 {

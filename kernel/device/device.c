@@ -11,7 +11,6 @@
 #include "stream/queue.h"
 
 #define MAX_NODES 1024
-#define MAX_NAME 32
 
 static dev_t first_devt;
 static DEFINE_IDA(minors);
@@ -129,33 +128,16 @@ void pd_device_leave(struct peerdma_device *dev)
 	wake_up_all(&dev->wait);
 }
 
-static bool name_in_use(const char *name)
-{
-	struct peerdma_device *dev;
-
-	list_for_each_entry(dev, &devices, node)
-		if (!strcmp(dev_name(&dev->class_dev), name))
-			return true;
-	return false;
-}
-
-/* Give the device the lowest free number for its stem, and list it. */
 static int device_list(struct peerdma_device *dev, const char *stem)
 {
-	char name[sizeof("peerdma-") + MAX_NAME + 10];
-	unsigned int number = 0;
-	int err;
+	int err = pd_name_device(dev, stem);
 
+	if (err)
+		return err;
 	mutex_lock(&devices_lock);
-	do {
-		snprintf(name, sizeof(name), "peerdma-%s%u", stem, number++);
-	} while (name_in_use(name));
-
-	err = dev_set_name(&dev->class_dev, "%s", name);
-	if (!err)
-		list_add_tail(&dev->node, &devices);
+	list_add_tail(&dev->node, &devices);
 	mutex_unlock(&devices_lock);
-	return err;
+	return 0;
 }
 
 static void device_unlist(struct peerdma_device *dev)
@@ -163,6 +145,7 @@ static void device_unlist(struct peerdma_device *dev)
 	mutex_lock(&devices_lock);
 	list_del(&dev->node);
 	mutex_unlock(&devices_lock);
+	pd_name_release(dev);
 }
 
 static int device_publish(struct peerdma_device *dev, const char *stem)
@@ -192,7 +175,7 @@ static bool desc_is_valid(const struct peerdma_device_desc *desc)
 {
 	const struct peerdma_device_ops *ops = desc->ops;
 
-	if (!ops || !desc->name || strlen(desc->name) > MAX_NAME)
+	if (!ops || !desc->name || strlen(desc->name) > PD_MAX_NAME)
 		return false;
 	if (desc->irqs && (!ops->irq_enable || !ops->irq_disable || !ops->irq_unmask))
 		return false;

@@ -9,6 +9,8 @@
 
 #include "core/core.h"
 
+#define PD_MAX_NAME 32
+
 struct iommu_domain;
 struct pd_handle;
 struct pd_irq;
@@ -36,6 +38,7 @@ struct peerdma_device {
 	const struct peerdma_device_ops *ops;
 	void *priv;
 	struct list_head node;
+	struct list_head name_node;	/* among those that have a name; see names.c */
 	struct list_head offer_node;	/* among those that front ends know of; see client.c */
 	struct iommu_domain *domain;	/* NULL unless it translates */
 	bool coherent;
@@ -50,6 +53,7 @@ struct peerdma_device {
 	struct list_head mappings;
 	struct list_head handles;
 	struct list_head queues;
+	u64 last_queue;			/* the serial number of the newest */
 	struct list_head *lines;	/* by channel: the queues that take turns; see turn.c */
 	unsigned int nr_live;		/* mappings */
 	unsigned int nr_dying;		/* mappings that are refused, and not yet detached */
@@ -118,6 +122,10 @@ void pd_user_flush_iotlb(struct peerdma_device *dev);
 /* client.c */
 void pd_frontends_add(struct peerdma_device *dev);
 void pd_frontends_remove(struct peerdma_device *dev);
+
+/* names.c */
+int pd_name_device(struct peerdma_device *dev, const char *stem);
+void pd_name_release(struct peerdma_device *dev);
 
 /* sysfs.c */
 extern const struct attribute_group *pd_device_groups[];

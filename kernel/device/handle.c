@@ -63,6 +63,9 @@ static void handle_close(struct pd_handle *handle)
 		if (handle->bars[bar])
 			pd_view_revoke(handle->bars[bar]);
 		handle->bars[bar] = NULL;
+		if (handle->ios[bar])
+			pci_iounmap(handle->dev->pdev, handle->ios[bar]);
+		handle->ios[bar] = NULL;
 	}
 	pd_context_changed(handle->obj.ctx);
 	wake_up_all(&handle->dev->wait);

@@ -21,6 +21,7 @@ struct pd_handle {
 	struct list_head mappings;
 	struct list_head unstarted;	/* mappings made while a user-driven device was stopped */
 	struct pd_view *bars[PCI_STD_NUM_BARS];
+	void __iomem *ios[PCI_STD_NUM_BARS];	/* a client's, for single registers */
 	bool closed;
 	u64 mask;
 	u32 alignment;

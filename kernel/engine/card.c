@@ -141,7 +141,7 @@ static bool is_alive(void *priv)
 	if (pd_engine_answers(engine))
 		return true;
 	dev_err(&engine->pdev->dev,
-		"the card no longer answers; if a reset does not help, remove and rescan it\n");
+		"the card no longer answers; if a reset does not help, run peerdma rescan\n");
 	return false;
 }
 
@@ -178,6 +178,25 @@ static int access_register(void *priv, unsigned int bar, u64 offset, u32 *value,
 	struct peerdma_engine *engine = priv;
 
 	return engine->desc.ops->access_register(engine->priv, bar, offset, value, write);
+}
+
+static int show_engines(void *priv, char *text, size_t size)
+{
+	struct peerdma_engine *engine = priv;
+	struct pd_channel *ch;
+	int length = 0;
+
+	if (!pd_engine_answers(engine))
+		return -EIO;
+	for_each_channel(ch, engine) {
+		spin_lock_irq(&ch->lock);
+		length += scnprintf(text + length, size - length,
+				    "capture %u: %s, %u of %u descriptors done\n", ch->index,
+				    ch->running ? "running" : ch->reaches ? "stopping" : "idle",
+				    ch->reaped, ch->pushed);
+		spin_unlock_irq(&ch->lock);
+	}
+	return length;
 }
 
 static bool desc_is_valid(const struct peerdma_engine_desc *desc)
@@ -252,6 +271,7 @@ int peerdma_engine_register(struct peerdma_engine *engine)
 		.queue_stop = pd_engine_queue_stop,
 		.queue_close = pd_engine_queue_close,
 		.access_register = engine->desc.ops->access_register ? access_register : NULL,
+		.show_engines = show_engines,
 	};
 
 	/* An engine that the last driver left running must not get the bus back. */

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Ordinary pages: malloc, huge pages, and cudaHostAlloc, which is GPU memory on Jetson. */
+/*
+ * Ordinary pages. A process's are from malloc, huge pages, or cudaHostAlloc, which is GPU memory on
+ * Jetson. The kernel's belong to a driver or a front end, and need neither a pin nor a watch.
+ */
 #include <linux/dma-mapping.h>
 #include <linux/iommu.h>
+#include <linux/vmalloc.h>
 
 #include "core/context.h"
 #include "core/mapping.h"
@@ -235,4 +239,41 @@ const struct pd_source pd_host_source = {
 	.unmap = host_unmap,
 	.sync = host_sync,
 	.write = host_write,
+};
+
+static int kernel_pin(struct pd_buffer *buf, struct dma_buf *dmabuf, struct pd_why *why)
+{
+	struct pd_pages *pages = &to_host(buf)->watch.pages;
+	void *memory = (void *)(uintptr_t)buf->address;
+	unsigned long i;
+
+	if (!PAGE_ALIGNED(buf->address | buf->length))
+		return -EINVAL;
+	pages->count = PFN_DOWN(buf->length);
+	pages->pages = kvmalloc_array(pages->count, sizeof(*pages->pages), PD_GFP);
+	if (!pages->pages)
+		return -ENOMEM;
+
+	for (i = 0; i < pages->count; i++, memory += PAGE_SIZE)
+		pages->pages[i] = is_vmalloc_addr(memory) ? vmalloc_to_page(memory) :
+							    virt_to_page(memory);
+	buf->properties |= PEERDMA_IS_PERSISTENT;
+	buf->pinned_bytes = buf->length;
+	return 0;
+}
+
+static void kernel_unpin(struct pd_buffer *buf)
+{
+	kvfree(to_host(buf)->watch.pages.pages);
+	pd_buffer_unpinned(buf);
+}
+
+const struct pd_source pd_kernel_source = {
+	.type = PEERDMA_SOURCE_HOST,
+	.buffer_size = sizeof(struct host_buffer),
+	.pin = kernel_pin,
+	.unpin = kernel_unpin,
+	.map = host_map,
+	.unmap = host_unmap,
+	.sync = host_sync,
 };

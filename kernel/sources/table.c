@@ -38,6 +38,12 @@ const struct pd_source *pd_source_of_dmabufs(void)
 	return &pd_dmabuf_source;
 }
 
+/* It is not in the table, so no program can ask for it. */
+const struct pd_source *pd_source_of_kernel_memory(void)
+{
+	return &pd_kernel_source;
+}
+
 void pd_sources_reap(void)
 {
 	unsigned int i;

@@ -6,6 +6,7 @@
 #include "core/source.h"
 
 extern const struct pd_source pd_host_source;
+extern const struct pd_source pd_kernel_source;
 extern const struct pd_source pd_nvidia_source;
 extern const struct pd_source pd_dmabuf_source;
 

@@ -67,6 +67,8 @@ struct peerdma_queue *peerdma_queue_open(struct peerdma_client *client,
 		.frame_size = desc->frame_size,
 		.channel = desc->channel,
 		.flags = desc->flags,
+		.fifo = desc->fifo,
+		.joins_packet = desc->joins_packet,
 	};
 	struct pd_handle *handle = pd_client_handle(client);
 	int err = check_params(handle->dev, &params);
@@ -100,6 +102,27 @@ int peerdma_queue_submit(struct peerdma_queue *queue, struct peerdma_request *re
 	return pd_queue_submit(queue, req);
 }
 EXPORT_SYMBOL_GPL(peerdma_queue_submit);
+
+bool peerdma_queue_recall(struct peerdma_queue *queue, struct peerdma_request *req)
+{
+	bool found;
+
+	mutex_lock(&queue->sync_lock);
+	spin_lock_irq(&queue->lock);
+	found = &req->node == (list_empty(&queue->dirty) ? queue->ready.prev : queue->dirty.prev);
+	if (found) {
+		bool is_oldest = !queue->nr_taken && queue->ready.next == &req->node;
+
+		req->moved = is_oldest ? queue->progress : 0;
+		queue->progress -= req->moved;
+		req->link->requests--;
+		list_del(&req->node);
+	}
+	spin_unlock_irq(&queue->lock);
+	mutex_unlock(&queue->sync_lock);
+	return found;
+}
+EXPORT_SYMBOL_GPL(peerdma_queue_recall);
 
 int peerdma_queue_start(struct peerdma_queue *queue)
 {

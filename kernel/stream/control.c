@@ -204,6 +204,31 @@ static void counters_changed(struct peerdma_queue *queue)
 		show_counters(queue);
 }
 
+/* The program has written some of what this reads, which can spoil only its own figures. */
+static void show(struct peerdma_queue *queue, struct peerdma_ioc_stream_status *status)
+{
+	struct pd_stream *stream = pd_queue_stream(queue);
+	struct peerdma_control *control = stream->control;
+	u32 head, done, entry, count;
+
+	if (!control)
+		return;
+	head = stream->user_fed ? READ_ONCE(control->queued_tail) : stream->fetched;
+	for (count = 0; count < stream->nr_slots && is_queued(stream, head, &entry); count++)
+		head++;
+	done = done_head(stream) - (pd_queue_is_playback(queue) ? stream->nr_slots : 0);
+	status->out_queued = min(head - done, stream->nr_slots);
+	status->out_held = stream->nr_slots - status->out_queued;
+
+	if (stream->user_fed) {
+		status->out_frames = READ_ONCE(control->frames);
+		status->out_bytes = READ_ONCE(control->bytes);
+		status->out_lost = READ_ONCE(control->lost);
+		status->out_lost_bytes = READ_ONCE(control->lost_bytes);
+		status->out_starved = READ_ONCE(control->starved);
+	}
+}
+
 static void emptied(struct peerdma_queue *queue)
 {
 	pd_heads_unmap(pd_queue_stream(queue));
@@ -218,6 +243,7 @@ const struct pd_queue_ops pd_control_ops = {
 	.fetch = fetch,
 	.need_wakeup = need_wakeup,
 	.keep_head = keep_head,
+	.show = show,
 	.revoked = pd_stream_revoked,
 	.emptied = emptied,
 };

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A queue's life: opening it with the driver, adding requests, starting, stopping and closing. */
 #include <linux/module.h>
+#include <linux/sched/signal.h>
 
 #include "core/teardown.h"
 #include "stream/queue.h"
@@ -39,6 +40,8 @@ void pd_queue_init(struct peerdma_queue *queue, struct pd_handle *handle,
 	queue->granule = 1;
 	queue->limit = U64_MAX;
 	queue->epoch = 1;
+	queue->owner = get_pid(task_tgid(current));
+	get_task_comm(queue->command, current->group_leader);
 	/* A user-space driver does its own cache maintenance. */
 	queue->cleans = !dev->coherent && !dev->desc.user_driven;
 
@@ -65,6 +68,7 @@ void pd_queue_fini(struct peerdma_queue *queue)
 	cancel_work_sync(&queue->sync_work);
 	mutex_destroy(&queue->sync_lock);
 	mutex_destroy(&queue->run_lock);
+	put_pid(queue->owner);
 	pd_object_put(&queue->handle->obj);
 }
 
@@ -112,13 +116,15 @@ int pd_queue_open(struct peerdma_queue *queue)
 	lockdep_assert_held(&dev->lock);
 	if (dev->gone || queue->handle->closed)
 		return -ENODEV;
-	if (!dev->ops->queue_open && !dev->desc.user_driven)
+	if ((!dev->ops->queue_open && !dev->desc.user_driven) ||
+	    (queue->params.fifo && !dev->desc.fifos))
 		return -EOPNOTSUPP;
 	if (dev->desc.memory_mapped && queue->params.channel >=
 	    (playback ? dev->desc.playback_channels : dev->desc.capture_channels))
 		return -ECHRNG;
 
 	queue->invalidates = queue->cleans && !playback;
+	queue->serial = ++dev->last_queue;
 	err = connect(queue);
 	if (!err)
 		list_add_tail(&queue->device_node, &dev->queues);
@@ -146,7 +152,11 @@ int pd_queue_check_request(struct peerdma_queue *queue, const struct peerdma_req
 		room = round_up(room, queue->alignment);
 		if (pd_mapping_needs_sync(map))
 			room = round_up(room, dma_get_cache_alignment());
-		if (req->length != queue->params.frame_size || room > map->length - req->offset)
+		if (room > map->length - req->offset)
+			return -EINVAL;
+		if (req->length != queue->params.frame_size &&
+		    !(queue->params.flags & PEERDMA_STREAM_PACKETS &&
+		      IS_ALIGNED(req->length, queue->alignment)))
 			return -EINVAL;
 	} else if (!queue->dev->desc.memory_mapped && req->length > queue->params.frame_size) {
 		return -EINVAL;

@@ -41,10 +41,20 @@ struct pd_queue_ops {
 	/* Keep the head of peerdma_queue_complete_head(), for done to put into the request's memory. */
 	void (*keep_head)(struct peerdma_queue *queue, struct peerdma_request *req, const void *head);
 
+	/* For a client that has slots: fill in what only it knows. */
+	void (*show)(struct peerdma_queue *queue, struct peerdma_ioc_stream_status *status);
+
 	/* Under dev->lock: @map is going, and has requests in the queue. */
 	void (*revoked)(struct peerdma_queue *queue, struct peerdma_mapping *map);
 	/* Under dev->lock: that has stopped the queue, and the memory is about to go. */
 	void (*emptied)(struct peerdma_queue *queue);
+};
+
+/* The counters as they stood at one frame. */
+struct pd_mark {
+	u64 ns;
+	u64 frames;
+	u64 bytes;
 };
 
 struct peerdma_queue {
@@ -58,6 +68,8 @@ struct peerdma_queue {
 	u64 limit;			/* of frames after each start */
 	bool cleans;			/* requests need cache maintenance before they are taken */
 	bool invalidates;		/* and after they are completed */
+	struct pid *owner;		/* the process that made it */
+	char command[TASK_COMM_LEN];
 
 	struct mutex run_lock;		/* starting, stopping and closing, which drop dev->lock */
 	struct mutex sync_lock;		/* held across the cache maintenance of one request */
@@ -68,6 +80,7 @@ struct peerdma_queue {
 
 	/* Under dev->lock. */
 	struct list_head device_node;	/* until it is closed */
+	u64 serial;			/* rises along that list */
 	struct list_head line_node;	/* while it has its turn, or waits for it */
 	struct list_head links;
 	bool has_turn;
@@ -100,6 +113,9 @@ struct peerdma_queue {
 	u64 sequence;
 	u32 lost_since;
 	u32 next_flags;			/* for the next request to complete */
+	u32 last_flags;			/* of the last one */
+	u64 last_ns;			/* when that was; or 0 */
+	struct pd_mark marks[2];	/* for the rate: a second or more apart, the older first */
 };
 
 /* That a queue uses a mapping. It has a reference to the queue, and goes before the mapping does. */

@@ -207,6 +207,15 @@ static void starve(struct peerdma_queue *queue)
 	queue->next_flags |= PEERDMA_FRAME_STARVED;
 }
 
+static void mark_time(struct peerdma_queue *queue, u64 now)
+{
+	queue->last_ns = now;
+	if (likely(now - queue->marks[1].ns < NSEC_PER_SEC))
+		return;
+	queue->marks[0] = queue->marks[1];
+	queue->marks[1] = (struct pd_mark) { now, queue->counters.frames, queue->counters.bytes };
+}
+
 /* Count the oldest request, with @moved bytes moved and @missing bytes not, and send it back. */
 static void publish(struct peerdma_queue *queue, struct peerdma_request *req, u64 moved,
 		    u64 missing, u32 flags)
@@ -227,6 +236,8 @@ static void publish(struct peerdma_queue *queue, struct peerdma_request *req, u6
 	counters->frames += !unsent;
 	counters->unfinished = 0;
 	counters->active_ns = req->timestamp_ns;
+	mark_time(queue, req->timestamp_ns);
+	queue->last_flags = flags;
 	queue->lost_since = 0;
 	queue->next_flags = 0;
 	queue->progress = 0;
@@ -476,6 +487,13 @@ static bool ask_for_wakeup(struct peerdma_queue *queue)
 	return has_next(queue);
 }
 
+/* Whether the next request is for the rest of a packet that may not have one. */
+static bool is_held_back(struct peerdma_queue *queue)
+{
+	return unlikely(oldest(&queue->ready)->continues) &&
+	       (queue->nr_taken || !(queue->last_flags & PEERDMA_FRAME_PARTIAL));
+}
+
 bool peerdma_queue_take(struct peerdma_queue *queue, struct peerdma_job *job)
 {
 	unsigned long flags;
@@ -484,14 +502,15 @@ bool peerdma_queue_take(struct peerdma_queue *queue, struct peerdma_job *job)
 	spin_lock_irqsave(&queue->lock, flags);
 	if (unlikely(queue->nr_cancelled) && queue->state == PD_QUEUE_RUNNING)
 		return_cancelled(queue);
-	got = wants_data(queue) && !queue->nr_cancelled && (has_next(queue) || ask_for_wakeup(queue));
+	got = wants_data(queue) && !queue->nr_cancelled && (has_next(queue) || ask_for_wakeup(queue)) &&
+	      !is_held_back(queue);
 	if (got) {
 		u64 done = queue->nr_taken ? 0 : queue->progress;
 		const struct peerdma_request *req = take_next(queue);
 
 		set_need_wakeup(queue, false);
 		*job = (struct peerdma_job) {
-			req->map, req->offset, req->length, req->device_address, done,
+			req->map, req->offset, req->length, req->device_address, done, req->continued,
 		};
 	} else if (is_hungry(queue) && !queue->watching && queue->ops->fetch) {
 		queue->watching = true;

@@ -92,12 +92,13 @@ static struct transfers *transfers_create(struct pd_call *call, struct pd_handle
 		.channel = channel,
 		.flags = flags & PEERDMA_TRANSFER_TO_DEVICE ? PEERDMA_STREAM_PLAYBACK : 0,
 		.one_shot = !call,
+		.fifo = flags & PEERDMA_TRANSFER_FIFO,
 	};
 	struct peerdma_device *dev = handle->dev;
 	struct transfers *t;
 	int err;
 
-	if (flags & ~PEERDMA_TRANSFER_TO_DEVICE || !dev->desc.memory_mapped)
+	if (flags & ~(PEERDMA_TRANSFER_TO_DEVICE | PEERDMA_TRANSFER_FIFO) || !dev->desc.memory_mapped)
 		return ERR_PTR(-EOPNOTSUPP);
 	t = kvzalloc(struct_size(t, ring, depth), PD_GFP);
 	if (!t)
@@ -305,7 +306,8 @@ int pd_ioctl_transfer(struct pd_call *call)
 	struct peerdma_request req = {
 		.offset = cmd->offset + cmd->done,
 		.length = cmd->length - cmd->done,
-		.device_address = cmd->device_address + cmd->done,
+		.device_address = cmd->device_address +
+				  (cmd->flags & PEERDMA_TRANSFER_FIFO ? 0 : cmd->done),
 	};
 	ktime_t began = ktime_get();
 	struct transfers *t;

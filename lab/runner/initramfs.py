@@ -15,6 +15,8 @@ from .host import ROOT
 from .options import Options
 
 _GUEST = ROOT / "lab/guest"
+# Modules that a user loads on purpose, and so does a command in the lab.
+_ON_REQUEST = ["peerdma_xilinx"]
 _LIBRARIES = [
     "ld-linux*.so.?",
     "libc.so.6",
@@ -90,6 +92,9 @@ def _settings(options: Options, parts: Parts) -> str:
         "gpu_modprobes": "\n".join(options.gpu_modules),
         "gpu_modules": names(parts.gpu_modules),
         "product_modules": names(parts.product_modules),
+        "modprobed": " ".join(
+            name for name in names(parts.product_modules).split() if name not in _ON_REQUEST
+        ),
         "extra_modules": names(parts.extra_modules),
         "litepcie_cards": "" if options.bare else " ".join(bound),
     }

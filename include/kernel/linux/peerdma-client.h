@@ -17,6 +17,7 @@
 
 struct peerdma_client;
 struct peerdma_link;
+struct vm_area_struct;
 
 /**
  * struct peerdma_frontend - hears of the devices whose drivers take requests; the hooks may sleep
@@ -55,7 +56,8 @@ const struct peerdma_device_desc *peerdma_device_describe(const struct peerdma_d
  * peerdma_device_class_dev() - a device in the driver model
  * @dev: the device
  *
- * Return: the device that is named such as "peerdma-xdma0". Its parent is the PCI function.
+ * Return: the device that is named such as "peerdma-xdma0". Its parent is the PCI function. A
+ * reference to it keeps @dev good for peerdma_client_open(), which fails once the device has gone.
  */
 struct device *peerdma_device_class_dev(struct peerdma_device *dev);
 
@@ -124,10 +126,38 @@ int peerdma_client_bind_irq(struct peerdma_client *client, unsigned int index);
 int peerdma_client_unmask_irq(struct peerdma_client *client, unsigned int index);
 
 /**
+ * peerdma_client_access_register() - read or write 32 bits of a BAR that programs may map
+ * @client: the client
+ * @bar: its number in configuration space
+ * @offset: in the BAR; a multiple of 4
+ * @value: to write; or receives what was read
+ * @write: whether to
+ *
+ * A fenced device is reset first. A BAR that has the MSI-X table is refused.
+ *
+ * Return: 0, -EINVAL, -EACCES, -ENOMEM, -EIO, -ENODEV or -EINTR.
+ */
+int peerdma_client_access_register(struct peerdma_client *client, unsigned int bar, u64 offset,
+				   u32 *value, bool write);
+
+/**
+ * peerdma_client_mmap() - serve a file's mmap with a BAR that programs may map
+ * @client: the client, which is for this one file and is closed at its release
+ * @bar: its number in configuration space
+ * @vma: whose offset in the file is that in the BAR
+ *
+ * An access to a fenced device resets it first, and one to a device that has gone gives SIGBUS.
+ *
+ * Return: 0, -EINVAL, -EACCES, -EOPNOTSUPP, -ENOMEM, -EIO if the device is fenced, or -ENODEV.
+ */
+int peerdma_client_mmap(struct peerdma_client *client, unsigned int bar, struct vm_area_struct *vma);
+
+/**
  * struct peerdma_request - memory for a device to fill or to send
  * @map: a mapping for the queue's device
  * @offset: in @map
- * @length: in bytes. On a device that streams it is the frame size, or for playback at most that
+ * @length: in bytes. On a device that streams it is the frame size, or for playback at most that.
+ *	With PEERDMA_STREAM_PACKETS it is any multiple of the engine's alignment
  * @device_address: in a memory-mapped card; otherwise 0
  * @error: the first of the results: 0, or why the request was withdrawn. That is -ESTALE or -ENODEV
  *	if its mapping has gone, -EBUSY if an engine that has not stopped may still reach its memory,
@@ -140,6 +170,9 @@ int peerdma_client_unmask_irq(struct peerdma_client *client, unsigned int index)
  * @flags: PEERDMA_FRAME_*
  * @node: private
  * @link: private
+ * @continued: for packets: the client expects this one to go on in its next request
+ * @continues: for packets: the engine gets this request only once the one before has come back with
+ *	PEERDMA_FRAME_PARTIAL. Until then peerdma_queue_recall() succeeds, whatever the engine keeps
  */
 struct peerdma_request {
 	struct peerdma_mapping *map;
@@ -157,6 +190,9 @@ struct peerdma_request {
 
 	struct list_head node;
 	struct peerdma_link *link;
+
+	bool continued;
+	bool continues;
 };
 
 /**
@@ -176,6 +212,8 @@ struct peerdma_queue_ops {
  * @frame_size: in bytes; not used on a memory-mapped card
  * @channel: of the device
  * @flags: PEERDMA_STREAM_*; on a memory-mapped card, only PEERDMA_STREAM_PLAYBACK for the direction
+ * @fifo: as in struct peerdma_queue_params
+ * @joins_packet: likewise
  */
 struct peerdma_queue_desc {
 	const struct peerdma_queue_ops *ops;
@@ -183,6 +221,8 @@ struct peerdma_queue_desc {
 	u64 frame_size;
 	u32 channel;
 	u32 flags;
+	bool fifo;
+	bool joins_packet;
 };
 
 /**
@@ -209,6 +249,15 @@ struct peerdma_queue *peerdma_queue_open(struct peerdma_client *client,
  * while the queue is being stopped for a revocation, or -EBUSY if that stop has failed.
  */
 int peerdma_queue_submit(struct peerdma_queue *queue, struct peerdma_request *req);
+
+/**
+ * peerdma_queue_recall() - take the newest request back, unless the engine has it; may sleep
+ * @queue: a queue on a device that streams
+ * @req: the request that was submitted last
+ *
+ * Return: true if it is the client's again. No hook runs for it, and of its results only moved is set.
+ */
+bool peerdma_queue_recall(struct peerdma_queue *queue, struct peerdma_request *req);
 
 /**
  * peerdma_queue_start() - start a queue, or start it again after any end

@@ -68,13 +68,16 @@ struct peerdma_span {
 
 /**
  * struct peerdma_queue_params - what a queue of requests is for
- * @frame_size: in bytes: the length of each request for capture, and the most for playback
+ * @frame_size: in bytes: the length of each request for capture, and the most for playback. With
+ *	PEERDMA_STREAM_PACKETS a request may have any other length that is a multiple of the alignment
  * @channel: as the user asked; the driver checks it
  * @flags: PEERDMA_STREAM_*; on a memory-mapped card, only PEERDMA_STREAM_PLAYBACK for the direction
  * @stop_timeout_ms: how long the core waits for an engine that makes no progress
  * @takes_heads: peerdma_queue_complete_head() works with this queue's memory
  * @one_shot: the queue only ever has one request, so the engine may stop by itself after that
  * @memory: holds all the slots of a program's stream; not known for other queues
+ * @fifo: on a memory-mapped card, the address in the card stays the same throughout a job
+ * @joins_packet: with PEERDMA_STREAM_PACKETS, the rest of a packet that is under way is wanted too
  */
 struct peerdma_queue_params {
 	u64 frame_size;
@@ -84,6 +87,8 @@ struct peerdma_queue_params {
 	bool takes_heads;
 	bool one_shot;
 	struct peerdma_span memory;
+	bool fifo;
+	bool joins_packet;
 };
 
 /**
@@ -93,6 +98,7 @@ struct peerdma_queue_params {
  * @length: to fill, or to send
  * @device_address: in a memory-mapped card
  * @done: how much of @length was moved before a rewind, as told to peerdma_queue_progress()
+ * @continued: the client expects its packet to go on in the next job
  */
 struct peerdma_job {
 	struct peerdma_mapping *map;
@@ -100,6 +106,7 @@ struct peerdma_job {
 	u64 length;
 	u64 device_address;
 	u64 done;
+	bool continued;
 };
 
 /**
@@ -174,6 +181,9 @@ enum peerdma_stop_answer {
  * @access_register: Read or write 32 bits for a program, in a BAR that it cannot be allowed to map.
  *	@offset is aligned, and otherwise unchecked. Return 0, -EINVAL or -EACCES. Same context as
  *	@stop.
+ * @show_engines: Optional. Describe each engine for a person, on a line of its own. Return the
+ *	length as scnprintf() does, or -EIO if the device does not answer. Not called on a fenced
+ *	device. Same context as @stop.
  */
 struct peerdma_device_ops {
 	int (*stop)(void *priv, struct peerdma_mapping *map);
@@ -196,12 +206,14 @@ struct peerdma_device_ops {
 	void (*queue_close)(void *priv, struct peerdma_queue *queue);
 
 	int (*access_register)(void *priv, unsigned int bar, u64 offset, u32 *value, bool write);
+	int (*show_engines)(void *priv, char *text, size_t size);
 };
 
 /**
  * struct peerdma_device_desc - a device, as its driver registers it; 0 is each default
  * @ops: its hooks
- * @name: the stem of its name, to which the core adds a number: "xdma" gives xdma0
+ * @name: the stem of its name, to which the core adds a number: "xdma" gives xdma0. An
+ *	administrator can choose another name
  * @node: make /dev/peerdma-NAME, through which programs use the device with libpeerdma
  * @user_driven: its one opener programs the DMA, and is not trusted to stop it
  * @memory_mapped: its queues copy to and from its own memory, and do not stream
@@ -213,6 +225,8 @@ struct peerdma_device_ops {
  * @stop_timeout_ms: how long the engine may take to go idle; 100 by default
  * @store_at: receives the device before any hook can run, which may be before the registration
  *	returns. A driver with a node or queues needs it, if its hooks or interrupts use the device
+ * @fifos: it is memory-mapped, and honours the parameter fifo of a queue
+ * @version: of its DMA core, for front ends
  */
 struct peerdma_device_desc {
 	const struct peerdma_device_ops *ops;
@@ -227,6 +241,8 @@ struct peerdma_device_desc {
 	unsigned int alignment;
 	unsigned int stop_timeout_ms;
 	struct peerdma_device **store_at;
+	bool fifos;
+	unsigned int version;
 };
 
 /**
@@ -308,6 +324,8 @@ extern const struct pci_error_handlers peerdma_pci_error_handlers;
  * @release: Frees @priv once no hook can see it: in peerdma_unmap(), or if that gave -EBUSY, in a
  *	worker or peerdma_unregister_device(). May sleep, but not for a lock that is held across a
  *	call of peerdma. Does not run if peerdma_map() fails.
+ * @kernel_memory: whole pages from kvmalloc(), to map in place of a process's memory; @address is
+ *	then 0. Free them in @release, and no sooner.
  */
 struct peerdma_map_desc {
 	struct dma_buf *dmabuf;
@@ -316,6 +334,7 @@ struct peerdma_map_desc {
 	unsigned int flags;
 	void *priv;
 	void (*release)(void *priv);
+	void *kernel_memory;
 };
 
 /**
@@ -403,6 +422,19 @@ enum peerdma_reason peerdma_mapping_reason(const struct peerdma_mapping *map);
  * device. False for system memory, which includes all that a Jetson has.
  */
 bool peerdma_mapping_is_gpu_memory(const struct peerdma_mapping *map);
+
+/**
+ * peerdma_mapping_write() - have the CPU copy a little into a mapping of cudaMalloc or VMM memory
+ * @map: the mapping
+ * @offset: in the mapping
+ * @data: in the kernel
+ * @length: in bytes
+ *
+ * The bytes are in the GPU when this returns. A cudaFree waits meanwhile. May sleep; not for a hook.
+ *
+ * Return: 0, -EINVAL, -EACCES, -ESTALE, -ENOMEM, or -EOPNOTSUPP for other memory.
+ */
+int peerdma_mapping_write(struct peerdma_mapping *map, u64 offset, const void *data, size_t length);
 
 /**
  * peerdma_mapping_extents() - a mapping's bus segments, merged and trimmed to its bytes

@@ -187,7 +187,7 @@ int litepcie_check_fit(struct litepcie_card *card)
 		card->writers[i].regs = card->regs + card->map.channels[i].base;
 	if (readl(card->writers[0].regs + LITEPCIE_ENABLE) == U32_MAX)
 		return litepcie_refuse(card,
-				       "it reads all ones at %#x; if its bitstream was loaded late, remove and rescan it",
+				       "it reads all ones at %#x; if its bitstream was loaded late, run peerdma rescan",
 				       card->map.channels[0].base);
 
 	err = check_identifier(card) ?: read_msix(card);

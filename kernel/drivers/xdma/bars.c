@@ -83,6 +83,6 @@ int xdma_find_bars(struct xdma_card *card, struct peerdma_device_desc *desc)
 	}
 	if (err == -EIO)
 		return dev_err_probe(dev, err,
-				     "the card reads all ones; if its bitstream was loaded late, remove and rescan it\n");
+				     "the card reads all ones; if its bitstream was loaded late, run peerdma rescan\n");
 	return err ? dev_err_probe(dev, err, "found no XDMA registers\n") : 0;
 }

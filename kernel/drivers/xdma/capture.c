@@ -39,11 +39,13 @@ static u64 frame_room(struct xdma_channel *ch)
 /* Aim at a frame's bytes from @done on: in @slot, or if that is NULL in the scratch memory. */
 static void set_job(struct xdma_channel *ch, const struct peerdma_job *slot, u64 done)
 {
+	u64 room = slot ? round_up(slot->length, XDMA_C2H_GRANULE) : frame_room(ch);
+
 	ch->job = (struct xdma_job) {
 		.map = slot ? slot->map : NULL,
 		.offset = (slot ? slot->offset : 0) + done,
-		.length = frame_room(ch) - done,
-		.last_flags = XDMA_DESC_COMPLETED | XDMA_DESC_EOP,
+		.length = room - done,
+		.last_flags = XDMA_DESC_COMPLETED | (slot && slot->continued ? 0 : XDMA_DESC_EOP),
 		.target = slot ? XDMA_TO_MAPPING : XDMA_TO_SCRATCH,
 	};
 	if (ch->capture.careful || has_flag(ch, PEERDMA_STREAM_PACKETS))
@@ -157,6 +159,8 @@ static void end_frame(struct xdma_channel *ch, u32 flags)
 		peerdma_queue_complete_head(ch->queue, ch->moved,
 					     flags | (c->fresh || c->restarted ? PEERDMA_FRAME_GAP : 0),
 					     c->has_head ? ch->ring->head : NULL);
+		/* The completion shows that data has moved, so the watch tells only of later data. */
+		ch->watched_beats = ch->reaped_beats;
 	}
 	c->fresh = false;
 	c->restarted = false;
@@ -372,7 +376,8 @@ void xdma_capture_begin(struct xdma_channel *ch)
 	if (!c->skipping)
 		c->skipped = 0;
 	c->restarted = c->mid_packet && !c->fresh;
-	c->fresh &= c->mid_packet && !has_flag(ch, PEERDMA_STREAM_CONTINUOUS);
+	c->fresh &= c->mid_packet && !has_flag(ch, PEERDMA_STREAM_CONTINUOUS) &&
+		    !ch->params->joins_packet;
 	if (c->mid_packet && is_framed(ch))
 		c->careful = max(c->careful, 1U);
 

@@ -52,7 +52,8 @@ static int xdma_reset(void *priv)
 	.reset = xdma_reset,			\
 	.irq_enable = xdma_irq_enable,		\
 	.irq_disable = xdma_irq_disable,	\
-	.irq_unmask = xdma_irq_unmask
+	.irq_unmask = xdma_irq_unmask,		\
+	.show_engines = xdma_show_engines
 
 static const struct peerdma_device_ops xdma_stream_ops = {
 	XDMA_COMMON_OPS,
@@ -172,6 +173,8 @@ static int xdma_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 
 	desc.ops = card->streaming ? &xdma_stream_ops : &xdma_transfer_ops;
 	desc.memory_mapped = !card->streaming;
+	desc.fifos = !card->streaming;
+	desc.version = FIELD_GET(XDMA_ID_VERSION, readl(xdma_reg(card, XDMA_IRQ, 0)));
 	desc.store_at = &card->dev;
 	card->dev = peerdma_register_device(&pdev->dev, &desc, card);
 	if (IS_ERR(card->dev))
@@ -202,9 +205,13 @@ static int __maybe_unused xdma_resume(struct device *dev)
 
 static SIMPLE_DEV_PM_OPS(xdma_pm_ops, NULL, xdma_resume);
 
+#define VENDOR_AMAZON 0x1d0f
 #define XDMA_ID(id) { PCI_DEVICE(PCI_VENDOR_ID_XILINX, id) }
 
-/* The core's default IDs: family, then link generation and width. Others go through new_id. */
+/*
+ * The core's default IDs (family, then link generation and width), and the others that Xilinx's own
+ * driver has. Any other goes through peerdma bind.
+ */
 static const struct pci_device_id xdma_ids[] = {
 	XDMA_ID(0x7011), XDMA_ID(0x7012), XDMA_ID(0x7014), XDMA_ID(0x7018),
 	XDMA_ID(0x7021), XDMA_ID(0x7022), XDMA_ID(0x7024), XDMA_ID(0x7028),
@@ -217,6 +224,11 @@ static const struct pci_device_id xdma_ids[] = {
 	XDMA_ID(0x9031), XDMA_ID(0x9032), XDMA_ID(0x9034), XDMA_ID(0x9038),
 	XDMA_ID(0x9041), XDMA_ID(0x9042), XDMA_ID(0x9044), XDMA_ID(0x9048),
 	XDMA_ID(0x901f), XDMA_ID(0x902f), XDMA_ID(0x903f),
+	XDMA_ID(0x2808), XDMA_ID(0x4808), XDMA_ID(0x4828), XDMA_ID(0x4908),
+	XDMA_ID(0x4a28), XDMA_ID(0x4b28), XDMA_ID(0x6828), XDMA_ID(0x6830),
+	XDMA_ID(0x6928), XDMA_ID(0x6930), XDMA_ID(0x6a28), XDMA_ID(0x6a30),
+	XDMA_ID(0x6d30),
+	{ PCI_DEVICE(VENDOR_AMAZON, 0xf000) }, { PCI_DEVICE(VENDOR_AMAZON, 0xf001) },
 	{}
 };
 MODULE_DEVICE_TABLE(pci, xdma_ids);

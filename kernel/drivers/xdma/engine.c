@@ -92,6 +92,7 @@ int xdma_engine_start(struct xdma_channel *ch)
 
 	ch->reaches = ch->queue;
 	ch->stops_itself = ch->params->one_shot;
+	ch->at_fifo = ch->params->fifo;
 	ch->terminated = false;
 	ch->errors = 0;
 	ch->failed = false;
@@ -115,7 +116,7 @@ int xdma_engine_start(struct xdma_channel *ch)
 	writel(bit, common + XDMA_CREDIT_MODE + XDMA_SET);
 	writel(XDMA_PERF_FROM_RUN, ch->regs + XDMA_PERF_CONTROL);
 	writel(events, ch->regs + XDMA_EVENT_MASK);
-	writel(events | XDMA_RUN, ch->regs + XDMA_CONTROL);
+	writel(events | XDMA_RUN | (ch->at_fifo ? XDMA_FIXED_ADDRESS : 0), ch->regs + XDMA_CONTROL);
 	ch->state = XDMA_RUNNING;
 	peerdma_watch_start(&ch->card->watch);
 	return 0;
@@ -153,7 +154,7 @@ static void issue_one(struct xdma_channel *ch)
 	length = min(length, job->length);
 	job->offset += length;
 	job->length -= length;
-	job->card_address += length;
+	job->card_address += ch->at_fifo ? 0 : length;
 
 	waits = job->pace == XDMA_ALWAYS_WAIT || (job->pace == XDMA_WAIT_INSIDE && job->length);
 	if (!job->length)

@@ -21,6 +21,7 @@ enum xdma_block {
 #define XDMA_ID_MATCHES(id, block)	((id) >> 16 == (0x1fc0 | (block)))
 #define XDMA_ID_STREAM		BIT(15)
 #define XDMA_ID_CHANNEL		GENMASK(11, 8)
+#define XDMA_ID_VERSION		GENMASK(7, 0)
 
 /* Control and mask registers have two aliases. */
 #define XDMA_SET		4
@@ -39,6 +40,7 @@ enum xdma_block {
 #define XDMA_PERF_FROM_RUN	(BIT(2) | BIT(0))	/* count, from 0 whenever Run is set */
 
 #define XDMA_RUN		BIT(0)
+#define XDMA_FIXED_ADDRESS	BIT(25)
 #define XDMA_BUSY		BIT(0)
 #define XDMA_EVENT_COMPLETED	BIT(2)
 #define XDMA_EVENT_MISALIGNED	(BIT(3) | BIT(5))

@@ -92,7 +92,19 @@ void xdma_transfer_service(struct xdma_channel *ch)
 	feed(ch);
 }
 
-/* Returns an answer of the stop hook. The card's memory is never waited for. */
+/* A FIFO may keep a healthy engine waiting, but memory does not. */
+static int why_busy(struct xdma_channel *ch)
+{
+	bool moving = xdma_engine_quiet_ms(ch) < PEERDMA_DEFAULT_STOP_TIMEOUT_MS / 2;
+
+	if (xdma_engine_runs_away(ch) || readl(ch->regs + XDMA_CONTROL) & XDMA_RUN)
+		return -EBUSY;
+	if (moving)
+		return PEERDMA_STOP_DRAINING;
+	return ch->at_fifo && !ch->failed ? PEERDMA_STOP_WAITING : -EBUSY;
+}
+
+/* Returns an answer of the stop hook. */
 static int stop_locked(struct xdma_channel *ch)
 {
 	int err;
@@ -108,11 +120,8 @@ static int stop_locked(struct xdma_channel *ch)
 	if (ch->queue)
 		peerdma_queue_progress(ch->queue, ch->moved, 0);
 
-	if (err == -EBUSY && xdma_engine_quiet_ms(ch) < PEERDMA_DEFAULT_STOP_TIMEOUT_MS / 2 &&
-	    !xdma_engine_runs_away(ch) && !(readl(ch->regs + XDMA_CONTROL) & XDMA_RUN))
-		return PEERDMA_STOP_DRAINING;
 	if (err)
-		return err;
+		return err == -EBUSY ? why_busy(ch) : err;
 
 	ch->state = XDMA_IDLE;
 	ch->reaches = NULL;
@@ -123,10 +132,13 @@ static int stop_locked(struct xdma_channel *ch)
 int xdma_transfer_open(void *priv, struct peerdma_queue *queue)
 {
 	struct xdma_channel *ch = xdma_channel_of(priv, queue);
+	unsigned int word;
 
 	if (!ch)
 		return -ECHRNG;
-	peerdma_queue_set_limits(queue, ch->address_align, ch->length_align);
+	/* At a fixed address the engine moves only whole words of its data path. */
+	word = peerdma_queue_params(queue)->fifo ? ch->card->beat : 1;
+	peerdma_queue_set_limits(queue, max(ch->address_align, word), max(ch->length_align, word));
 	return 0;
 }
 

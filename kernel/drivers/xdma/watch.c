@@ -23,7 +23,7 @@ static bool is_alive(void *priv)
 
 	if (!xdma_card_answers(card)) {
 		dev_err(&card->pdev->dev,
-			"the card no longer answers; if a reset does not help, remove and rescan it\n");
+			"the card no longer answers; if a reset does not help, run peerdma rescan\n");
 		return false;
 	}
 	for (i = 0; i < card->nr_channels; i++) {

@@ -98,6 +98,7 @@ struct xdma_channel {
 	enum xdma_state state;
 	struct peerdma_queue *reaches;	/* whose memory the engine may reach; only compared */
 	bool stops_itself;		/* the last descriptor of this run has the Stop flag */
+	bool at_fifo;			/* in this run, the address in the card stays the same */
 	bool terminated;		/* a descriptor with no magic number ends the list */
 	u32 errors;			/* events since Run was set */
 	bool failed;			/* nothing that the engine says of this run is believed */
@@ -187,6 +188,9 @@ void xdma_irq_serve(struct xdma_card *card, u32 sources);
 int xdma_irq_enable(void *priv, unsigned int index);
 void xdma_irq_disable(void *priv, unsigned int index);
 void xdma_irq_unmask(void *priv, unsigned int index);
+
+/* show.c */
+int xdma_show_engines(void *priv, char *text, size_t size);
 
 /* watch.c */
 extern const struct peerdma_watch_ops xdma_watch_ops;
