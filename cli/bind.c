@@ -1,8 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* peerdma bind and unbind: moving a PCI function between its own driver and one of ours. */
-#include <ctype.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -10,40 +7,22 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "bind/bind.h"
 #include "bind/csr.h"
-#include "cli.h"
-#include "pci.h"
 #include "sysfs.h"
 
-#define USER_DRIVER "peerdma-pci"
-#define LITEPCIE_DRIVER "peerdma-litepcie"
-#define LITEPCIE_FOLDER PCI_BUS "/drivers/" LITEPCIE_DRIVER
-
-#define ADDRESS_HELP "such as 0000:03:00.0, from lspci -D"
-#define FORCE_HELP "even if the device is in use"
-
-static int write_text(const char *folder, const char *file, const char *text)
-{
-	char path[PATH_MAX];
-	int fd, err = 0;
-
-	snprintf(path, sizeof(path), "%s/%s", folder, file);
-	fd = open(path, O_WRONLY | O_CLOEXEC);
-	if (fd < 0 || write(fd, text, strlen(text)) < 0)
-		err = errno;
-	if (fd >= 0)
-		close(fd);
-	return err;
-}
-
-static struct pci_function find(const struct command *command, const char *address)
-{
+struct binding {
 	struct pci_function fn;
+	char driver[32];
+	const char *csr, *name;
+	bool force;
+};
 
-	if (!pci_find(address, &fn))
-		usage_error(command, "there is no PCI device '%s'; lspci -D shows their addresses",
-			    address);
-	return fn;
+static __attribute__((noreturn)) void refuse_address(const struct command *command,
+						     const char *address)
+{
+	usage_error(command, "there is no PCI device '%s'; lspci -D shows their addresses",
+		    address);
 }
 
 static int load_driver(const char *driver)
@@ -61,135 +40,116 @@ static int load_driver(const char *driver)
 	return 0;
 }
 
-/* @override is the driver that is to have it, or an empty line for whichever wants it. */
-static int move(struct pci_function *fn, const char *override)
+/* Whether it has the driver and the name, so that its users need not be disturbed. */
+static bool is_bound(const struct binding *b)
 {
-	int err = write_text(fn->folder, "driver_override", override);
+	struct peerdma_device_info info;
 
-	if (!err && *fn->driver)
-		err = write_text(fn->folder, "driver/unbind", fn->address);
-	if (!err)
-		err = write_text(PCI_BUS, "drivers_probe", fn->address);
-	pci_find(fn->address, fn);
+	return !b->csr && !strcmp(b->fn.driver, b->driver) && device_at(b->fn.address, &info) &&
+	       (!b->name || !strcmp(b->name, info.name));
+}
+
+/* @map is the text for peerdma-litepcie, or NULL. */
+static int rebind(struct binding *b, const char *map)
+{
+	char old_name[NAME_SIZE];
+	int err = check_may_move(&b->fn, b->force) ?: load_driver(b->driver);
+
+	if (err)
+		return err;
+	err = map ? sysfs_write(PCI_BUS "/drivers/peerdma-litepcie", "maps", map) : 0;
+	if (err)
+		return complain("%s did not take the map: %s; upgrade the modules", b->driver,
+				strerror(err));
+
+	chosen_name(b->fn.address, old_name);
+	if (b->name && choose_name(b->fn.address, b->name, b->force))
+		return EXIT_FAILURE;
+	err = hand_over(&b->fn, b->driver, b->csr);
+	if (err)
+		choose_name(b->fn.address, old_name, false);
 	return err;
 }
 
-static int check_may_move(const struct pci_function *fn, bool force)
+static int bind_function(struct binding *b)
 {
-	char use[PATH_MAX];
-
-	if (geteuid())
-		return complain("only root can move %s to another driver; use sudo", fn->address);
-	if (!force && pci_is_in_use(fn, use, sizeof(use)))
-		return complain("%s is in use: %s; end that first, or give --force", fn->address,
-				use);
-	return 0;
-}
-
-static int show_node(const struct peerdma_device_info *info, void *address)
-{
-	if (!strcmp(info->address, address))
-		printf("%s is %s under %s; its node is %s\n", info->address, info->name,
-		       info->driver, info->node);
-	return 0;
-}
-
-/* peerdma-litepcie lists each address with why it has refused the map. */
-static bool tell_misfit(const char *address, const char *csr)
-{
-	FILE *file = sysfs_open(LITEPCIE_FOLDER, "maps");
-	size_t length = strlen(address);
-	bool told = false;
-	char line[512];
-
-	while (file && fgets(line, sizeof(line), file)) {
-		line[strcspn(line, "\n")] = '\0';
-		if (!strncmp(line, address, length) && strlen(line) > length + 1)
-			told = complain("%s does not fit %s: %s", csr, address, line + length + 1);
-	}
-	if (file)
-		fclose(file);
-	return told;
-}
-
-/* If @driver refuses the function, it goes back to the one that had it. */
-static int hand_over(struct pci_function *fn, const char *driver, const char *csr)
-{
-	char before[sizeof(fn->driver)];
+	bool has_identifier = true;
+	char *map = NULL;
 	int err;
 
-	sysfs_line(fn->folder, "driver_override", before, sizeof(before));
-	err = move(fn, driver);
-	if (!err && !strcmp(fn->driver, driver))
-		return 0;
-
-	if (!csr || !tell_misfit(fn->address, csr))
-		complain("%s did not take %s: %s", driver, fn->address,
-			 err ? strerror(err) : "see dmesg");
-	move(fn, *before && strcmp(before, "(null)") != 0 ? before : "\n");
-	return EXIT_FAILURE;
-}
-
-static int bind_litepcie(struct pci_function *fn, const char *csr, bool force)
-{
-	bool is_named;
-	char *map = litepcie_describe(csr, fn->address, &is_named);
-	int err = map ? check_may_move(fn, force) ?: load_driver(LITEPCIE_DRIVER) : EXIT_FAILURE;
-
-	if (!err && write_text(LITEPCIE_FOLDER, "maps", map))
-		err = complain(LITEPCIE_DRIVER " did not take the map: %s; upgrade the modules",
-			       strerror(errno));
+	if (is_bound(b))
+		return b->name ? check_may_move(&b->fn, true) ?:
+				 choose_name(b->fn.address, b->name, false) :
+				 0;
+	if (b->csr && !(map = litepcie_describe(b->csr, b->fn.address, &has_identifier)))
+		return EXIT_FAILURE;
+	err = rebind(b, map);
 	free(map);
-	err = err ?: hand_over(fn, LITEPCIE_DRIVER, csr);
-	if (!err && !is_named)
+	if (!err && !has_identifier)
 		complain("%s has no identifier, so nothing shows that it is of the build that %s "
 			 "runs; give the design an ident, with ident_version=True",
-			 csr, fn->address);
+			 b->csr, b->fn.address);
 	return err;
 }
 
 int run_bind(const struct command *command, char **argv)
 {
-	const char *address = NULL, *driver = "pci", *csr = NULL;
-	bool force = false;
+	const char *address = NULL, *driver = NULL;
+	struct binding b = { 0 };
+	bool permanent = false;
 	const struct argument options[] = {
 		{ "PCI_ADDRESS", NULL, ADDRESS_HELP, OPTION_TEXT, &address },
-		{ "--force", NULL, FORCE_HELP, OPTION_FLAG, &force },
-		{ "--driver", "pci|litepcie", "pci, the default, is for a driver in user space",
-		  OPTION_CHOICE, &driver },
+		{ "--force", NULL, FORCE_HELP, OPTION_FLAG, &b.force },
+		{ "--driver", "pci|xdma|litepcie",
+		  "pci, the default, is for a driver in user space", OPTION_CHOICE, &driver },
 		{ "--csr", "FILE", "for litepcie: the csr.csv or csr.json of the card's build",
-		  OPTION_TEXT, &csr },
+		  OPTION_TEXT, &b.csr },
+		{ "--name", "NAME", "for the device, in place of a number that can change",
+		  OPTION_TEXT, &b.name },
+		{ "--permanent", NULL, "do the same at each boot", OPTION_FLAG, &permanent },
 		{ 0 },
 	};
-	struct pci_function fn;
-	int err = 0;
 
 	parse_options(command, options, argv);
-	if (!strcmp(driver, "litepcie") != !!csr)
+	if (!strcmp(driver ?: "", "litepcie") != !!b.csr)
 		usage_error(command, "--driver litepcie and --csr FILE go together; FILE is the "
 				     "csr.csv or csr.json that LiteX wrote for the card's build");
-	fn = find(command, address);
-	if (fn.is_bridge)
+	if (b.name)
+		check_name(command, b.name);
+	lock_moves();
+	if (!find_function(address, &b.fn))
+		refuse_address(command, address);
+	if (b.fn.is_bridge)
 		return complain("%s is a bridge; give the address of a device behind it",
-				fn.address);
+				b.fn.address);
 
-	if (csr)
-		err = bind_litepcie(&fn, csr, force);
-	else if (strcmp(fn.driver, USER_DRIVER) != 0)
-		err = check_may_move(&fn, force)       ?:
-			      load_driver(USER_DRIVER) ?:
-							 hand_over(&fn, USER_DRIVER, NULL);
-	if (!err)
-		peerdma_device_list(show_node, fn.address);
-	return err;
+	/* Whoever only names a card does not mean to take it from its kernel driver. */
+	if (!driver && (b.name || permanent) && !strcmp(b.fn.driver, "peerdma-litepcie"))
+		usage_error(command, "give --driver litepcie --csr FILE too, or --driver pci");
+	if (!driver)
+		driver = (b.name || permanent) && !strcmp(b.fn.driver, "peerdma-xdma") ? "xdma" :
+											 "pci";
+	snprintf(b.driver, sizeof(b.driver), "peerdma-%s", driver);
+
+	if ((permanent && check_may_move(&b.fn, true)) || bind_function(&b))
+		return EXIT_FAILURE;
+	show_binding(&b.fn);
+	return permanent ? rule_write(&b.fn, driver, b.csr) : EXIT_SUCCESS;
+}
+
+static bool is_ours(const char *driver)
+{
+	return !strcmp(driver, "peerdma-pci") || !strcmp(driver, "peerdma-xdma") ||
+	       !strcmp(driver, "peerdma-litepcie");
 }
 
 int run_unbind(const struct command *command, char **argv)
 {
-	const char *address = NULL;
+	char address[PD_PCI_ADDRESS_SIZE], override[64], name[NAME_SIZE];
+	const char *operand = NULL;
 	bool force = false;
 	const struct argument options[] = {
-		{ "PCI_ADDRESS", NULL, ADDRESS_HELP, OPTION_TEXT, &address },
+		{ "PCI_ADDRESS", NULL, ADDRESS_HELP, OPTION_TEXT, &operand },
 		{ "--force", NULL, FORCE_HELP, OPTION_FLAG, &force },
 		{ 0 },
 	};
@@ -197,15 +157,27 @@ int run_unbind(const struct command *command, char **argv)
 	int err;
 
 	parse_options(command, options, argv);
-	fn = find(command, address);
-	if (strcmp(fn.driver, USER_DRIVER) != 0 && strcmp(fn.driver, LITEPCIE_DRIVER) != 0)
-		return complain("%s is not bound to " USER_DRIVER " or " LITEPCIE_DRIVER
-				", but to %s",
-				fn.address, *fn.driver ? fn.driver : "no driver");
-	if (check_may_move(&fn, force))
+	lock_moves();
+	/* A card that has been taken out can still have a rule and a name. */
+	if (!find_function(operand, &fn)) {
+		if (!pd_pci_address(operand, address))
+			refuse_address(command, operand);
+		chosen_name(address, name);
+		if (!rule_exists(address) && !*name)
+			refuse_address(command, operand);
+		return rule_remove(address) ?: choose_name(address, "", false);
+	}
+
+	read_override(&fn, override);
+	chosen_name(fn.address, name);
+	if (!is_ours(override) && !*name && !rule_exists(fn.address))
+		return complain("%s was not handed over by peerdma bind; it has %s", fn.address,
+				*fn.driver ? fn.driver : "no driver");
+	if (check_may_move(&fn, force || !is_ours(fn.driver)) || rule_remove(fn.address) ||
+	    choose_name(fn.address, "", false))
 		return EXIT_FAILURE;
 
-	err = move(&fn, "\n");
+	err = is_ours(fn.driver) || is_ours(override) ? move(&fn, NO_OVERRIDE) : 0;
 	if (err)
 		return complain("cannot unbind %s: %s", fn.address, strerror(err));
 	printf("%s now has %s\n", fn.address, *fn.driver ? fn.driver : "no driver");

@@ -7,14 +7,18 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "loopback.h"
+#include "picture/picture.h"
 #include "session.h"
+#include "verify.h"
 
 #define CHECK_SIZE "check it, or try --packets or --continuous"
 
 struct capture {
 	struct session s;
-	const char *picture, *format;
-	bool verify, drop, packets;
+	struct picture picture; /* its path is NULL once it has been saved */
+	bool verify, drop, packets, loopback;
+	struct sender sender;
 	double rate;
 	struct frame_file file;
 
@@ -29,38 +33,12 @@ struct capture {
 	uint64_t unfinished; /* bytes that the card gave of a frame that it did not finish */
 
 	uint8_t *packet; /* its pieces so far, for --verify */
-	uint64_t corrupt;
-	uint64_t missing;     /* numbers of the pattern that the stream does not know to be lost */
-	uint64_t next_number; /* that the pattern should carry; 0 before the first frame */
-	char first_fault[96];
+	struct verifier verifier;
 };
 
 static bool is_framed(const struct capture *c)
 {
 	return !c->s.continuous && !c->packets;
-}
-
-/* The pattern's own numbers also show the frames that the card never sent. */
-static void note_check(struct capture *c, size_t good, size_t length, uint64_t number,
-		       uint32_t lost)
-{
-	bool repeated = length >= sizeof(number) && number < c->next_number;
-
-	if (good < length || repeated) {
-		if (!c->corrupt++)
-			snprintf(c->first_fault, sizeof(c->first_fault),
-				 repeated && good == length ? "frame %" PRIu64 " is an old one" :
-							      "frame %" PRIu64
-							      " is wrong at byte %zu",
-				 c->s.frames, good);
-		c->next_number += c->next_number ? 1 + lost : 0;
-	} else if (length >= sizeof(number)) {
-		if (c->next_number && number - c->next_number > lost)
-			c->missing += number - c->next_number - lost;
-		c->next_number = number + 1;
-	} else if (c->next_number) {
-		c->next_number += 1 + lost;
-	}
 }
 
 /* A packet that spans slots is put together first. */
@@ -79,26 +57,22 @@ static bool verify_slot(struct capture *c, const struct peerdma_frame *frame, co
 		memcpy(grown + c->open_bytes, data, frame->length);
 		data = c->packet = grown;
 	}
-	if (!(frame->flags & PEERDMA_FRAME_PARTIAL)) {
-		uint64_t number = 0;
-		size_t good = peerdma_pattern_check(data, length, &number);
-
-		note_check(c, good, length, number, frame->lost);
-	}
+	if (!(frame->flags & PEERDMA_FRAME_PARTIAL))
+		verify(&c->verifier, frame, data, length);
 	return true;
 }
 
 static void save_picture(struct capture *c, const uint8_t *data)
 {
-	if (picture_save(c->picture, c->format, &c->s.frame_size, data))
-		session_fail(&c->s, "cannot write %s: %s", c->picture, strerror(errno));
-	c->picture = NULL;
+	if (picture_save(&c->picture, data))
+		session_fail(&c->s, "cannot write %s: %s", c->picture.path, strerror(errno));
+	c->picture.path = NULL;
 }
 
 /* Returns false if the frame could not be kept. */
 static bool use_payload(struct capture *c, const struct peerdma_frame *frame)
 {
-	bool wants_picture = c->picture && frame->length == c->s.frame_size.bytes;
+	bool wants_picture = c->picture.path && frame->length == c->s.frame_size.bytes;
 	const uint8_t *data = frame->host_pointer ? frame->host_pointer : c->s.staging;
 
 	/* Nothing reads the payload unless the user has asked for it. */
@@ -154,16 +128,41 @@ static void use_frame(struct capture *c, const struct peerdma_frame *frame)
 	}
 }
 
+static void send_frame(struct capture *c)
+{
+	int err = sender_send(&c->sender, c->s.stream, timeout_in_ms(c->s.timeout));
+
+	if (err == -ETIMEDOUT)
+		session_fail(&c->s,
+			     "%s did not take a frame in %g s; check tready on channel %" PRIu64,
+			     c->s.device, c->s.timeout, c->s.channel);
+	else if (err && err != -EINTR)
+		session_fail_of_library(&c->s);
+	if (err)
+		session_stop(&c->s);
+}
+
 static void capture_frames(struct capture *c)
 {
+	struct session *s = &c->s;
 	struct peerdma_frame *frame;
 
-	if (!session_start(&c->s))
+	if (c->loopback &&
+	    sender_open(&c->sender, s->dev, s->frame_size.bytes, (unsigned)s->channel))
+		session_fail_of_library(s);
+	if (s->failed || !session_start(s))
 		return;
-	while ((frame = session_acquire(&c->s))) {
+
+	for (;;) {
+		if (c->loopback && !s->stopped && !interrupted &&
+		    (!s->limit || s->frames < s->limit))
+			send_frame(c);
+		frame = session_acquire(s);
+		if (!frame)
+			break;
 		use_frame(c, frame);
-		if (peerdma_stream_queue(c->s.stream, frame))
-			session_fail_of_library(&c->s);
+		if (peerdma_stream_queue(s->stream, frame))
+			session_fail_of_library(s);
 	}
 }
 
@@ -187,32 +186,36 @@ static void close_file(struct capture *c)
 
 static uint64_t dropped(const struct capture *c)
 {
-	return c->s.stats.lost + c->missing + c->discarded;
+	return c->s.stats.lost + c->verifier.missing + c->discarded;
 }
 
 static void report(const struct capture *c, FILE *file)
 {
 	uint64_t unfinished = c->unfinished + c->open_bytes + c->s.stats.unfinished;
 	struct json json = { file };
+	char subject[64];
 
 	if (c->s.json) {
 		json_open(&json, NULL, '{');
 		session_report_json(&c->s, &json);
 		json_bool(&json, "verified", c->verify);
-		json_count(&json, "corrupt", c->corrupt);
+		json_count(&json, "corrupt", c->verifier.corrupt);
 		json_count(&json, "dropped", dropped(c));
 		json_count(&json, "short", c->shorts);
 		json_count(&json, "long", c->longs);
 		json_count(&json, "dropped_bytes", c->s.stats.lost_bytes + c->discarded_bytes);
 		json_count(&json, "unfinished_bytes", unfinished);
 		json_bool(&json, "cut", c->s.stats.flags & PEERDMA_STATS_CUT);
+		json_count(&json, "counter_bits", 8ULL * c->verifier.width);
 		json_close(&json, '}');
 		return;
 	}
 
 	session_report(&c->s, file, "Captured", "into");
+	if (c->verifier.width)
+		fprintf(file, "The data is %s\n", verifier_subject(&c->verifier, subject));
 	if (c->verify)
-		fprintf(file, "Every byte checked: %" PRIu64 " corrupt, ", c->corrupt);
+		fprintf(file, "Every byte checked: %" PRIu64 " corrupt, ", c->verifier.corrupt);
 	fprintf(file, "%" PRIu64 " dropped, %" PRIu64 " times without a slot\n", dropped(c),
 		c->s.stats.starved);
 	if (unfinished)
@@ -256,7 +259,7 @@ static void judge_sizes(struct capture *c)
 static void judge_losses(struct capture *c)
 {
 	struct session *s = &c->s;
-	uint64_t lost = s->stats.lost - c->lost_before + c->missing;
+	uint64_t lost = s->stats.lost - c->lost_before + c->verifier.missing;
 
 	if (c->lost_bytes_before && !c->drop)
 		complain("the first %" PRIu64
@@ -287,43 +290,65 @@ static void judge_losses(struct capture *c)
 						 ". --drop counts such frames");
 }
 
+static void judge_data(struct capture *c)
+{
+	const struct verifier *v = &c->verifier;
+	char subject[64];
+
+	if (c->verify && !c->loopback && !c->s.frames && c->s.timed_out &&
+	    c->s.channel < c->s.device_info.playback_channels)
+		complain("if the design is a loopback, add --loopback");
+	if (!v->corrupt)
+		return;
+	session_fail(&c->s,
+		     "%" PRIu64 " frames differ from %s: frame %" PRIu64
+		     " is wrong at byte %zu: %s",
+		     v->corrupt, verifier_subject(v, subject), v->first_fault.frame,
+		     v->first_fault.offset, v->first_fault.bytes);
+	if (v->first_fault.frame_size)
+		complain("the source begins anew there, with no tlast; give --frame-size %zu "
+			 "--continuous",
+			 v->first_fault.frame_size);
+}
+
 static int judge(struct capture *c)
 {
 	judge_sizes(c);
 	judge_losses(c);
-	if (c->picture && !c->discarding)
-		session_fail(&c->s, "no whole frame came, so %s was not written", c->picture);
-	if (c->corrupt)
-		session_fail(&c->s, "%" PRIu64 " frames differ from the test pattern: %s",
-			     c->corrupt, c->first_fault);
+	if (c->picture.path && !c->discarding)
+		session_fail(&c->s, "no whole frame came, so %s was not written", c->picture.path);
+	judge_data(c);
 	return session_judge(&c->s);
 }
 
 /* The picture would overwrite the frames or the report, or they the picture. */
 static void check_picture_file(const struct command *command, const struct capture *c)
 {
-	struct frame_file picture = { .name = c->picture };
+	struct frame_file picture = { .name = c->picture.path };
 
-	picture.fd = open(c->picture, O_PATH | O_CLOEXEC);
+	picture.fd = open(picture.name, O_PATH | O_CLOEXEC);
 	if (picture.fd < 0)
 		return;
 	if (frame_file_is(&picture, STDOUT_FILENO) || frame_file_is(&picture, STDERR_FILENO) ||
 	    (c->file.name && frame_file_is(&picture, c->file.fd)))
 		usage_error(command,
 			    "--picture %s also gets other output; give it a file of its own",
-			    c->picture);
+			    picture.name);
 	close(picture.fd);
 }
 
-static void check_arguments(const struct command *command, const struct capture *c)
+static void check_arguments(const struct command *command, struct capture *c)
 {
-	const char *problem =
-		c->picture ? picture_check(c->picture, c->format, &c->s.frame_size) : NULL;
+	struct picture *p = &c->picture;
+	const char *problem = p->path ? picture_prepare(p, &c->s.frame_size) : NULL;
 
 	if (problem)
-		usage_error(command, "--picture %s: %s", c->picture, problem);
-	if (c->format && !c->picture)
-		usage_error(command, "--format goes with --picture; --output is always raw");
+		usage_error(command, "--picture %s: %s", p->path, problem);
+	if (!p->path && (p->format_name || p->bayer || p->pitch))
+		usage_error(command, "%s goes with --picture; --output is always raw",
+			    p->format_name ? "--format" :
+			    p->bayer	   ? "--bayer" :
+					     "--pitch");
 	if (c->packets && (c->drop || c->s.continuous))
 		usage_error(command, "--packets keeps every packet, so it cannot go with %s",
 			    c->drop ? "--drop" : "--continuous");
@@ -333,11 +358,12 @@ int run_capture(const struct command *command, char **argv)
 {
 	struct capture c = { 0 };
 	const struct argument options[] = {
-		{ "DEVICE", NULL, "a name from peerdma list, or a PCI address", OPTION_TEXT,
-		  &c.s.device },
+		DEVICE_OPERAND(c.s.device),
 		SESSION_OPTIONS(c.s),
-		{ "--verify", NULL, "check every byte against the test pattern", OPTION_FLAG,
-		  &c.verify },
+		{ "--verify", NULL, "check every byte against the test pattern, or a counter",
+		  OPTION_FLAG, &c.verify },
+		{ "--loopback", NULL, "send the card the test pattern, for its design to give back",
+		  OPTION_FLAG, &c.loopback },
 		{ "--drop", NULL, "drop frames when the ring is full; do not hold the card up",
 		  OPTION_FLAG, &c.drop },
 		{ "--packets", NULL, "frames vary in length, up to --frame-size or beyond",
@@ -345,9 +371,14 @@ int run_capture(const struct command *command, char **argv)
 		{ "--output", "FILE", "write the raw frames; - is standard output", OPTION_TEXT,
 		  &c.file.name, .letter = 'o' },
 		{ "--picture", "FILE", "save the first frame as .png, .pgm or .ppm", OPTION_TEXT,
-		  &c.picture },
-		{ "--format", "grey8|grey16|yuyv|uyvy|rgb|bgr|rgba|bgra",
-		  "of its pixels (default: grey or RGB, by their size)", OPTION_CHOICE, &c.format },
+		  &c.picture.path },
+		{ "--format", PICTURE_FORMATS,
+		  "of its pixels (default: grey or RGB, by their size)", OPTION_CHOICE,
+		  &c.picture.format_name },
+		{ "--bayer", BAYER_PATTERNS, "the colours of its first two pixels in two rows",
+		  OPTION_CHOICE, &c.picture.bayer },
+		{ "--pitch", "SIZE", "from one of its rows to the next; the frame grows to match",
+		  OPTION_BYTES, &c.picture.pitch },
 		{ "--rate", "N", "frames a second from the soft device", OPTION_REAL, &c.rate },
 		{ 0 },
 	};
@@ -366,11 +397,12 @@ int run_capture(const struct command *command, char **argv)
 
 	if (c.file.name)
 		frame_file_open(&c.file, command);
-	if (c.picture)
+	if (c.picture.path)
 		check_picture_file(command, &c);
 	reader = frame_file_is(&c.file, STDOUT_FILENO) || !strcmp(c.file.name ?: "", "-") ? stderr :
 											    stdout;
 	capture_frames(&c);
+	sender_close(&c.sender);
 	session_close(&c.s);
 	if (c.file.name)
 		close_file(&c);

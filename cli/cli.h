@@ -2,6 +2,7 @@
 #ifndef PEERDMA_CLI_H
 #define PEERDMA_CLI_H
 
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -17,7 +18,6 @@
 struct frame_size {
 	uint64_t bytes;
 	uint32_t width, height;
-	uint32_t depth; /* bytes in a pixel, or 0 if they are not a whole number */
 };
 
 enum option_type {
@@ -28,6 +28,8 @@ enum option_type {
 	OPTION_REAL,	/* double, above 0 */
 	OPTION_SECONDS, /* double, above 0; INFINITY is an endless wait, and 0 is "not given" */
 	OPTION_SIZE,	/* struct frame_size */
+	OPTION_BYTES,	/* uint64_t: a size that is no frame's, and so has no limit */
+	OPTION_MAYBE,	/* const char *, which is empty if the value is left out */
 };
 
 struct argument {
@@ -51,12 +53,34 @@ void parse_options(const struct command *command, const struct argument *options
 __attribute__((format(printf, 2, 3), noreturn)) void usage_error(const struct command *command,
 								 const char *format, ...);
 const char *parse_size(const char *text, struct frame_size *size);
+bool parse_number(const char *text, uint64_t *value);
+
+/* clang-format off */
+#define DEVICE_OPERAND(target) \
+	{ "DEVICE", NULL, "a name from peerdma list, or a PCI address", OPTION_TEXT, &(target) }
+/* clang-format on */
+
+/* device.c */
+struct opened {
+	struct peerdma *ctx;
+	struct peerdma_device *dev;
+	struct peerdma_device_info info;
+};
+
+int open_named(const struct command *command, const char *name, struct opened *card);
+int timeout_in_ms(double seconds);
+
+/* signals.c */
+extern volatile sig_atomic_t interrupted; /* the user has asked for the end */
+extern volatile sig_atomic_t impatient;	  /* and has asked again */
+void catch_signals(void);
 
 /* output.c */
 __attribute__((format(printf, 1, 2))) int complain(const char *format, ...);
 __attribute__((format(printf, 1, 0))) int vcomplain(const char *format, va_list args);
 int complain_of_library(void);
 const char *human_size(double bytes, char text[16]);
+void quote_label(FILE *file, const char *text);
 
 struct json {
 	FILE *file;
@@ -72,16 +96,15 @@ void json_count(struct json *json, const char *key, uint64_t value);
 void json_number(struct json *json, const char *key, double value);
 void json_bool(struct json *json, const char *key, bool value);
 
-/* picture.c */
-const char *picture_check(const char *path, const char *format, const struct frame_size *size);
-int picture_save(const char *path, const char *format, const struct frame_size *size,
-		 const uint8_t *frame);
-
 int run_list(const struct command *command, char **argv);
 int run_status(const struct command *command, char **argv);
 int run_doctor(const struct command *command, char **argv);
 int run_capture(const struct command *command, char **argv);
 int run_play(const struct command *command, char **argv);
+int run_copy(const struct command *command, char **argv);
+int run_reg(const struct command *command, char **argv);
+int run_irq(const struct command *command, char **argv);
+int run_rescan(const struct command *command, char **argv);
 int run_bench(const struct command *command, char **argv);
 int run_bind(const struct command *command, char **argv);
 int run_unbind(const struct command *command, char **argv);

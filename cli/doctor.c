@@ -63,6 +63,19 @@ static const struct gpu *gpu_for(struct doctor *d, const struct card *card)
 	return gpu;
 }
 
+static void examine_in_motion(struct doctor *d, const struct card *card, const struct gpu *gpu)
+{
+	bool is_for_report = d->bug_report && card->bound && card->on_pci;
+	bool agreed = is_for_report && !transfer_obstacle(card) && !card_is_in_use(card) &&
+		      ask_for_safety_checks(d, card);
+	enum source source = SOURCE_NONE;
+
+	if (agreed || (d->transfer && d->device))
+		source = examine_transfers(d, card, gpu, agreed);
+	if (is_for_report)
+		examine_safety(d, card, gpu, source, agreed);
+}
+
 static void examine(struct doctor *d, const struct card *card)
 {
 	const struct gpu *gpu = gpu_for(d, card);
@@ -72,8 +85,11 @@ static void examine(struct doctor *d, const struct card *card)
 		examine_iommu(d, card, gpu);
 		examine_path(d, card, gpu);
 	}
-	if (d->transfer && d->device)
-		examine_transfers(d, card, gpu);
+	if (d->bug_report && card->on_pci)
+		bug_report_add_card(d, card);
+	examine_in_motion(d, card, gpu);
+	if (card->bound && card->on_pci)
+		examine_engines(d, card);
 }
 
 static void examine_if_card(const struct pci_function *fn, void *arg)
@@ -102,6 +118,7 @@ static void examine_all(struct doctor *d)
 	char names[256] = "";
 
 	d->device = NULL;
+	d->yes = false;
 	pci_for_each(examine_if_card, d);
 	if (d->examined && !missing)
 		return;
@@ -130,9 +147,17 @@ static void check_arguments(const struct command *command, const struct doctor *
 {
 	if (d->transfer && !d->device)
 		usage_error(command, "--transfer needs a DEVICE, because it uses the card");
-	if (!d->transfer && (d->size.bytes || d->channel || d->card_address || d->timeout > 0))
+	if (!d->transfer && !d->bug_report &&
+	    (d->size.bytes || d->channel || d->card_address || d->timeout > 0 || d->loopback ||
+	     d->fifo))
+		usage_error(command, "--size, --channel, --card-address, --fifo, --loopback and "
+				     "--timeout go with --transfer or --report");
+	if (d->yes && (!d->bug_report || !d->device))
+		usage_error(command, "--yes goes with --report and a DEVICE");
+	if (card->bound && (card->info.capabilities & PEERDMA_CAN_TRANSFER ? d->loopback : d->fifo))
 		usage_error(command,
-			    "--size, --channel, --card-address and --timeout go with --transfer");
+			    "--loopback is for a card that streams, and --fifo for one that "
+			    "is memory-mapped");
 	if (d->size.bytes && d->size.bytes < PATTERN_PROOF)
 		usage_error(command, "--size is too small to prove anything; give %d bytes or more",
 			    PATTERN_PROOF);
@@ -168,6 +193,10 @@ int run_doctor(const struct command *command, char **argv)
 		{ "--json", NULL, "report as JSON", OPTION_FLAG, &d.report.as_json },
 		{ "--transfer", NULL, "move real data: takes frames, or OVERWRITES card memory",
 		  OPTION_FLAG, &d.transfer },
+		{ "--loopback", NULL, "send the card the test pattern, for its design to give back",
+		  OPTION_FLAG, &d.loopback },
+		{ "--fifo", NULL, "the card address is that of an empty FIFO", OPTION_FLAG,
+		  &d.fifo },
 		{ "--size", "SIZE", "of the transfer (default: 4K of card memory, or frames of 1M)",
 		  OPTION_SIZE, &d.size },
 		{ "--card-address", "N", "of the card memory to overwrite (default: 0)",
@@ -176,6 +205,11 @@ int run_doctor(const struct command *command, char **argv)
 		{ "--timeout", "SECONDS",
 		  "give up when the card is silent for so long (default: 5)", OPTION_SECONDS,
 		  &d.timeout },
+		{ "--report", "[FILE]",
+		  "write all that a bug report needs, and offer the safety checks", OPTION_MAYBE,
+		  &d.bug_report },
+		{ "--yes", NULL, "run the safety checks without asking", OPTION_FLAG, &d.yes,
+		  .letter = 'y' },
 		{ 0 },
 	};
 	struct card card = { 0 };
@@ -184,6 +218,12 @@ int run_doctor(const struct command *command, char **argv)
 	bool found;
 
 	parse_options(command, options, argv);
+	/* In "--report xdma0" the word is the device. */
+	if (d.bug_report && !d.device &&
+	    (card_find(d.bug_report, &card) || pd_pci_address(d.bug_report, card.fn.address))) {
+		d.device = d.bug_report;
+		d.bug_report = "";
+	}
 	found = d.device && card_find(d.device, &card);
 	check_arguments(command, &d, &card);
 	if (!(d.timeout > 0))
@@ -196,6 +236,8 @@ int run_doctor(const struct command *command, char **argv)
 		usage_error(command, "--gpu: %s", gpu.problem);
 	}
 
+	if (d.bug_report)
+		bug_report_open(&d, command);
 	report_begin(&d.report);
 	examine_module(&d);
 	examine_access(&d);
@@ -205,6 +247,9 @@ int run_doctor(const struct command *command, char **argv)
 	else
 		examine_all(&d);
 	worst = report_end(&d.report);
+	fflush(stdout);
+	if (d.bug_report && bug_report_close(&d))
+		worst = VERDICT_FAILED;
 
 	finish(&d);
 	return worst >= (d.strict ? VERDICT_UNKNOWN : VERDICT_FAILED) ? EXIT_FAILURE : EXIT_SUCCESS;

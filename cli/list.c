@@ -75,6 +75,6 @@ int run_list(const struct command *command, char **argv)
 	if (peerdma_device_list(show_row, &cards))
 		return complain_of_library();
 	if (!cards)
-		puts("\nNo card is bound. Load peerdma-xdma for an XDMA card; for others see peerdma bind.");
+		puts("\nNo card is bound. peerdma doctor says how to bind yours.");
 	return EXIT_SUCCESS;
 }

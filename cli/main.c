@@ -10,13 +10,17 @@
 
 static const struct command commands[] = {
 	{ "list", "show the devices", run_list },
-	{ "status", "show what is pinned, and by whom", run_status },
+	{ "status", "show each device and stream, and what is pinned", run_status },
 	{ "doctor", "check this machine, and say how to mend it", run_doctor },
 	{ "capture", "stream frames from a device into GPU or host memory", run_capture },
 	{ "play", "stream frames from GPU or host memory to a device", run_play },
+	{ "copy", "copy between a file and a card's own memory", run_copy },
+	{ "reg", "read or write a register of a card's logic", run_reg },
+	{ "irq", "wait for an interrupt of a card's logic", run_irq },
 	{ "bench", "measure this machine", run_bench },
-	{ "bind", "hand a PCI device to peerdma-pci or peerdma-litepcie", run_bind },
+	{ "bind", "hand a PCI device to one of peerdma's drivers", run_bind },
 	{ "unbind", "give it back to its own driver", run_unbind },
+	{ "rescan", "have Linux find a card anew, after a bitstream was loaded", run_rescan },
 };
 
 static void usage(FILE *file)

@@ -1,18 +1,24 @@
 # SPDX-License-Identifier: MIT
-cli_parts = files('options.c', 'picture.c')
+cli_parts = files('options.c')
 jansson = dependency('jansson', required: get_option('json'))
 
 peerdma_command = executable(
   'peerdma',
-  files('main.c', 'bench.c', 'bind.c', 'capture.c', 'doctor.c', 'list.c', 'play.c', 'status.c'),
-  files('cpu-clock.c', 'frame-file.c', 'output.c', 'pci.c', 'session.c', 'signals.c', 'sysfs.c'),
+  files('main.c', 'bench.c', 'bind.c', 'capture.c', 'copy.c', 'doctor.c', 'irq.c', 'list.c'),
+  files('play.c', 'reg.c', 'rescan.c', 'status.c'),
+  files('card-state.c', 'cpu-clock.c', 'device.c', 'frame-file.c', 'kernel-log.c', 'loopback.c'),
+  files('output.c', 'pci.c', 'session.c', 'signals.c', 'sysfs.c', 'verify.c'),
   files('bench/capture.c', 'bench/card-rig.c', 'bench/copy.c', 'bench/cuda-kernels.c'),
   files('bench/job.c', 'bench/latency.c', 'bench/memory.c', 'bench/scale.c'),
   files('bench/histogram.c', 'bench/loop.c', 'bench/loop-gpu.c', 'bench/loopback.c'),
-  files('bind/csr.c', 'bind/csr-json.c', 'bind/litepcie.c'),
-  files('doctor/access.c', 'doctor/card.c', 'doctor/gpu.c', 'doctor/iommu.c', 'doctor/module.c'),
+  files('bind/csr.c', 'bind/csr-json.c', 'bind/litepcie.c', 'bind/move.c', 'bind/name.c'),
+  files('bind/rule.c'),
+  files('doctor/access.c', 'doctor/bug-report.c', 'doctor/card.c', 'doctor/gpu.c'),
+  files('doctor/health.c', 'doctor/iommu.c', 'doctor/load.c', 'doctor/module.c'),
   files('doctor/nvidia-queries.c', 'doctor/path.c', 'doctor/pci-tree.c', 'doctor/report.c'),
-  files('doctor/sources.c', 'doctor/transfer.c'),
+  files('doctor/safety.c', 'doctor/sources.c', 'doctor/transfer.c', 'doctor/trial.c'),
+  files('picture/file.c', 'picture/pixels.c'),
+  files('status/json.c', 'status/prometheus.c', 'status/table.c'),
   cli_parts,
   pci_function_source,
   c_args: jansson.found() ? ['-DHAVE_JANSSON'] : [],

@@ -56,16 +56,20 @@ static bool read_digits(const char **text, uint64_t *value)
 	return true;
 }
 
-/* As read_digits(), or hexadecimal after 0x, and nothing more. */
-static bool read_number(const char *text, uint64_t *value)
+/* As read_digits(), or hexadecimal after 0x, and nothing more. Vivado writes 0x4000_0000. */
+bool parse_number(const char *text, uint64_t *value)
 {
-	char *end;
-
 	if (strncasecmp(text, "0x", 2) != 0)
 		return read_digits(&text, value) && !*text;
-	errno = 0;
-	*value = strtoull(text, &end, 16);
-	return !errno && !*end;
+
+	*value = 0;
+	for (text += 2; isxdigit((unsigned char)*text) && !(*value >> 60);) {
+		*value = *value << 4 | strtoul((char[]){ *text++, 0 }, NULL, 16);
+		if (!*text)
+			return true;
+		text += *text == '_';
+	}
+	return false;
 }
 
 static bool skip_times(const char **text)
@@ -136,7 +140,6 @@ static const char *parse_shape(const char *text, uint64_t width, struct frame_si
 
 	size->width = (uint32_t)width;
 	size->height = (uint32_t)height;
-	size->depth = depth.fraction ? 0 : (uint32_t)whole;
 	return NULL;
 }
 
@@ -170,28 +173,37 @@ static const char *parse_amount(const char *text, uint64_t whole, struct frame_s
 	return multiply(amount, unit, &size->bytes) ? NULL : "it is not a whole number of bytes";
 }
 
-/* Returns NULL, or what is wrong. */
-const char *parse_size(const char *text, struct frame_size *size)
+static const char *parse_any_size(const char *text, struct frame_size *size)
 {
-	const char *problem;
 	uint64_t first;
-	char *end;
 
 	*size = (struct frame_size){ 0 };
 	text += strspn(text, " ");
-	if (!strncasecmp(text, "0x", 2)) {
-		size->bytes = strtoull(text, &end, 16);
-		problem = *end ? SIZE_FORMS : NULL;
-	} else if (!read_digits(&text, &first)) {
-		problem = SIZE_FORMS;
-	} else {
-		problem = skip_times(&text) ? parse_shape(text, first, size) :
-					      parse_amount(text, first, size);
-	}
+	if (!strncasecmp(text, "0x", 2))
+		return parse_number(text, &size->bytes) ? NULL : SIZE_FORMS;
+	if (!read_digits(&text, &first))
+		return SIZE_FORMS;
+	return skip_times(&text) ? parse_shape(text, first, size) : parse_amount(text, first, size);
+}
+
+/* Returns NULL, or what is wrong. */
+const char *parse_size(const char *text, struct frame_size *size)
+{
+	const char *problem = parse_any_size(text, size);
 
 	if (!problem && (!size->bytes || size->bytes > PEERDMA_MAX_FRAME_SIZE))
 		return "a frame has 1 byte to 4 GiB";
 	return problem;
+}
+
+static const char *parse_bytes(const char *text, uint64_t *bytes)
+{
+	struct frame_size size;
+	const char *problem = parse_any_size(text, &size);
+
+	*bytes = size.bytes;
+	return problem || (size.bytes && size.bytes <= INT64_MAX) ? problem :
+								    "give 1 byte to 8 EiB";
 }
 
 /* Returns NAN for what is no number. A number that is too small for a double does not become 0. */
@@ -248,10 +260,11 @@ static void set_value(const struct command *command, const struct argument *opti
 				    option->value);
 		/* fall through */
 	case OPTION_TEXT:
+	case OPTION_MAYBE:
 		*(const char **)option->target = text;
 		break;
 	case OPTION_NUMBER:
-		if (!read_number(text, &number) || number < option->min)
+		if (!parse_number(text, &number) || number < option->min)
 			usage_error(command, "%s '%s' is not a whole number from %" PRIu64 " up",
 				    option->name, text, option->min);
 		if (number > option->max)
@@ -276,7 +289,9 @@ static void set_value(const struct command *command, const struct argument *opti
 		*(double *)option->target = real;
 		break;
 	case OPTION_SIZE:
-		problem = parse_size(text, option->target);
+	case OPTION_BYTES:
+		problem = option->type == OPTION_SIZE ? parse_size(text, option->target) :
+							parse_bytes(text, option->target);
 		if (problem)
 			usage_error(command, "%s '%s' will not do: %s", option->name, text,
 				    problem);
@@ -319,6 +334,8 @@ static void describe_options(const struct argument *options, struct option *long
 	for (const struct argument *option = options; option->name; option++) {
 		int has_value = option->type == OPTION_FLAG ? no_argument : required_argument;
 
+		if (option->type == OPTION_MAYBE)
+			has_value = optional_argument;
 		assert(option - options < MAX_ARGUMENTS);
 		if (is_operand(option))
 			continue;
@@ -363,14 +380,17 @@ static __attribute__((noreturn)) void refuse_option(const struct command *comman
 	usage_error(command, "there is no option %.*s", length, word);
 }
 
-/* @code is what getopt_long() has just returned, and @last is the last word that it read. */
+/* @code is what getopt_long() has just returned for @words. */
 static void take_option(const struct command *command, const struct argument *options, int code,
-			const char *last)
+			char **words)
 {
 	const struct argument *option = option_of(options, code == ':' ? optopt : code);
 	const char *value = optarg ? optarg : "";
-	bool separate = value == last;
+	bool separate = value == words[optind - 1];
 
+	/* getopt_long() takes a value that may be left out only after an equals sign. */
+	if (option->type == OPTION_MAYBE && !optarg && words[optind] && *words[optind] != '-')
+		value = words[optind++];
 	/* In "--output --json" the user forgot the file, and does not want one named "--json". */
 	if (code == ':' || (separate && !strncmp(value, "--", 2)))
 		usage_error(command, "%s needs a value: %s", option->name, option->value);
@@ -416,7 +436,7 @@ void parse_options(const struct command *command, const struct argument *options
 		else if (code == CODE_OPERAND)
 			operand = take_operand(command, operand, optarg);
 		else
-			take_option(command, options, code, words[optind - 1]);
+			take_option(command, options, code, words);
 	}
 
 	/* The words that remain came after "--". */

@@ -89,6 +89,24 @@ static void quote(FILE *file, const char *text)
 	fputc('"', file);
 }
 
+/* The same for the value of a label in Prometheus's text format, which is UTF-8. */
+void quote_label(FILE *file, const char *text)
+{
+	fputc('"', file);
+	while (*text) {
+		const char *start = text;
+		uint32_t c = *text & 0x80 ? take_character(&text) : (unsigned char)*text++;
+
+		if (c == '"' || c == '\\' || c == '\n')
+			fprintf(file, "\\%c", c == '\n' ? 'n' : (int)c);
+		else if (c == REPLACEMENT_CHARACTER || c < ' ')
+			fputs("\xef\xbf\xbd", file);
+		else
+			fwrite(start, 1, (size_t)(text - start), file);
+	}
+	fputc('"', file);
+}
+
 static void begin_value(struct json *json, const char *key)
 {
 	if (json->need_comma)

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
+#include <linux/pci_regs.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,6 +53,24 @@ void pci_for_each(void (*visit)(const struct pci_function *fn, void *arg), void 
 			if (pci_find(basename(paths.gl_pathv[i]), &fn))
 				visit(&fn, arg);
 	globfree(&paths);
+}
+
+/* Loading a bitstream empties the BARs behind Linux's back, or takes the function off the bus. */
+bool pci_is_blank(const struct pci_function *fn)
+{
+	FILE *file = sysfs_open(fn->folder, "config");
+	uint32_t header[PCI_STD_HEADER_SIZEOF / 4], addresses = 0;
+	bool is_read = file && fread(header, sizeof(header), 1, file);
+
+	if (file)
+		fclose(file);
+	/* A virtual function's BARs always read 0. */
+	if (!is_read || sysfs_link(fn->folder, "physfn", (char[32]){ 0 }, 32))
+		return false;
+	for (int bar = 0; bar < PD_BARS; bar++)
+		addresses |=
+			header[PCI_BASE_ADDRESS_0 / 4 + bar] & (uint32_t)PCI_BASE_ADDRESS_MEM_MASK;
+	return header[0] == UINT32_MAX || (!addresses && pd_pci_largest_bar(fn->address).start);
 }
 
 /* Whether a sysfs link leads to something of the function's. */

@@ -20,6 +20,7 @@ struct pci_function {
 
 bool pci_find(const char *address, struct pci_function *fn);
 void pci_for_each(void (*visit)(const struct pci_function *fn, void *arg), void *arg);
+bool pci_is_blank(const struct pci_function *fn);
 bool pci_is_in_use(const struct pci_function *fn, char *use, size_t size);
 
 #endif

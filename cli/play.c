@@ -177,8 +177,7 @@ int run_play(const struct command *command, char **argv)
 	struct play p = { 0 };
 	struct json json = { stdout };
 	const struct argument options[] = {
-		{ "DEVICE", NULL, "a name from peerdma list, or a PCI address", OPTION_TEXT,
-		  &p.s.device },
+		DEVICE_OPERAND(p.s.device),
 		SESSION_OPTIONS(p.s),
 		{ "--input", "FILE", "raw frames; - is standard input (default: the test pattern)",
 		  OPTION_TEXT, &p.input, .letter = 'i' },

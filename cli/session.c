@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A stream from set-up to report, with its progress line. */
 #include <errno.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,9 +9,7 @@
 
 #include "cpu-clock.h"
 #include "session.h"
-#include "sysfs.h"
 
-#define CARD_FOLDER "/sys/class/peerdma/peerdma-"
 #define DEFAULT_TIMEOUT 10
 #define PROGRESS_INTERVAL 0.2
 
@@ -26,52 +23,24 @@ static uint32_t default_slots(uint64_t frame_size)
 	return (uint32_t)MAX(MIN(slots, (128 << 20) / frame_size), 2);
 }
 
-/* Opening a fenced card resets it. Which card the user means is known only afterwards. */
-static int open_and_tell_of_reset(struct session *s)
-{
-	glob_t cards = { 0 };
-	int err;
-
-	glob(CARD_FOLDER "*", 0, NULL, &cards);
-	for (size_t i = 0; i < cards.gl_pathc; i++)
-		if (sysfs_number(cards.gl_pathv[i], "fenced") <= 0)
-			cards.gl_pathv[i][strlen(CARD_FOLDER)] = '\0';
-
-	s->device_info.size = sizeof(s->device_info);
-	err = peerdma_device_open(s->ctx, s->device, &s->dev);
-	if (!err)
-		peerdma_device_get_info(s->dev, &s->device_info);
-
-	for (size_t i = 0; !err && i < cards.gl_pathc; i++)
-		if (!strcmp(cards.gl_pathv[i] + strlen(CARD_FOLDER), s->device_info.name))
-			complain("%s had failed or was reset from outside, so this run resets it. "
-				 "If its logic needs settings, write them and run again",
-				 s->device);
-	globfree(&cards);
-	return err;
-}
-
 static int open_device(struct session *s, const struct command *command, bool playback)
 {
 	const struct peerdma_device_info *info = &s->device_info;
 	const char *direction = playback ? "playback" : "capture";
 	unsigned channels;
-	int fd, err;
+	struct opened card;
+	int err = open_named(command, s->device, &card);
 
-	if (peerdma_open(&s->ctx))
-		return complain_of_library();
-
-	/* With the modules in order, an unknown name is the user's mistake. */
-	err = open_and_tell_of_reset(s);
-	if (err == -ENOENT && !peerdma_event_fd(s->ctx, &fd))
-		usage_error(command, "%s", peerdma_last_error());
+	s->ctx = card.ctx;
+	s->dev = card.dev;
+	s->device_info = card.info;
 	if (err)
-		return complain("%s: %s", s->device, peerdma_last_error());
+		return err;
 
 	if (!(info->capabilities & PEERDMA_CAN_STREAM))
 		return complain("%s has no streams of its own: it is %s", info->name,
 				info->capabilities & PEERDMA_CAN_TRANSFER ?
-					"memory-mapped; see peerdma_mapping_transfer()" :
+					"memory-mapped; see peerdma copy" :
 					"driven from user space; see the examples");
 
 	channels = playback ? info->playback_channels : info->capture_channels;
@@ -211,6 +180,7 @@ bool session_may_wait(struct session *s, double since)
 	if (nanoseconds() - MAX(since, (double)s->stats.active_ns) < s->timeout * 1e9)
 		return !interrupted;
 
+	s->timed_out = true;
 	session_fail(s,
 		     "%s moved no data in %g s; check what is connected to channel %" PRIu64
 		     ", or raise --timeout%s",

@@ -3,8 +3,6 @@
 #ifndef PEERDMA_SESSION_H
 #define PEERDMA_SESSION_H
 
-#include <signal.h>
-
 #include "cli.h"
 
 /* A signal just before a wait would otherwise go unseen until the timeout. */
@@ -25,7 +23,7 @@ struct session {
 	struct peerdma_buffer_info buffer_info;
 	uint8_t *staging; /* a frame's room, for memory that the CPU cannot address */
 
-	bool stopped;
+	bool stopped, timed_out;
 	bool failed; /* the result is not whole, and the user has been told why */
 	uint64_t frames, bytes;
 	struct peerdma_stream_stats stats; /* as last read, which the close does */
@@ -50,11 +48,6 @@ struct session {
 	  OPTION_SECONDS, &(s).timeout }, \
 	{ "--json", NULL, "report as JSON", OPTION_FLAG, &(s).json }
 /* clang-format on */
-
-/* signals.c */
-extern volatile sig_atomic_t interrupted; /* the user has asked for the end */
-extern volatile sig_atomic_t impatient;	  /* and has asked again */
-void catch_signals(void);
 
 /* session.c */
 int session_open(struct session *s, const struct command *command, unsigned flags, double rate);

@@ -2,7 +2,7 @@
 /* The first signal ends a run in good order. A second gives up on its output, and a third kills. */
 #include <time.h>
 
-#include "session.h"
+#include "cli.h"
 
 /* timeout(1) and a closing terminal each send their signal twice. */
 #define REPEAT_MS 500

@@ -1,12 +1,33 @@
 // SPDX-License-Identifier: MIT
 /* peerdma status */
-#include <ctype.h>
-#include <inttypes.h>
 #include <stdlib.h>
+#include <sys/param.h>
+#include <time.h>
+#include <unistd.h>
 
-#include "cli.h"
+#include "status/status.h"
 
-static const char *state_of(const struct peerdma_holder *holder)
+#define CLEAR_SCREEN "\033[H\033[J"
+#define MAX_INTERVAL 1e6
+
+const char *stream_state_name(const struct peerdma_stream_status *stream)
+{
+	static const char *const names[] = {
+		[PEERDMA_STREAM_IS_STOPPED] = "stopped",
+		[PEERDMA_STREAM_IS_RUNNING] = "running",
+		[PEERDMA_STREAM_IS_WAITING] = "waiting",
+		[PEERDMA_STREAM_IS_FAILED] = "failed",
+	};
+
+	return stream->state < ARRAY_SIZE(names) ? names[stream->state] : "unknown";
+}
+
+const char *stream_direction(const struct peerdma_stream_status *stream)
+{
+	return stream->flags & PEERDMA_STREAM_PLAYBACK ? "playback" : "capture";
+}
+
+const char *holder_state(const struct peerdma_holder *holder)
 {
 	if (holder->properties & PEERDMA_IS_QUARANTINED)
 		return "quarantined";
@@ -16,7 +37,7 @@ static const char *state_of(const struct peerdma_holder *holder)
 }
 
 /* Where a dma-buf lies is known only once it has been mapped. */
-static const char *location_of(const struct peerdma_holder *holder)
+const char *holder_location(const struct peerdma_holder *holder)
 {
 	if (holder->source == PEERDMA_SOURCE_HOST ||
 	    holder->properties & PEERDMA_IS_IN_SYSTEM_MEMORY)
@@ -27,95 +48,94 @@ static const char *location_of(const struct peerdma_holder *holder)
 	return "unknown";
 }
 
-static int show_row(const struct peerdma_holder *holder, void *arg)
+static void *grow(void *array, size_t count, size_t size)
 {
-	char name[sizeof(holder->command)] = "", pid[16] = "ended", size[16];
-	bool *first = arg;
+	array = reallocarray(array, count, size);
+	if (!array)
+		exit(complain("out of memory"));
+	return array;
+}
 
-	if (*first)
-		printf("\n%-8s %-16s %-7s %-8s %11s %9s  %s\n", "PID", "COMMAND", "SOURCE",
-		       "LOCATION", "PINNED", "MAPPINGS", "STATE");
-	*first = false;
+static int add_stream(const struct peerdma_stream_status *stream, void *arg)
+{
+	struct snapshot *s = arg;
 
-	for (size_t i = 0; i + 1 < sizeof(name) && holder->command[i]; i++)
-		name[i] =
-			isprint((unsigned char)holder->command[i]) ? holder->command[i] : (char)'?';
-	if (holder->pid)
-		snprintf(pid, sizeof(pid), "%u", holder->pid);
-	printf("%-8s %-16s %-7s %-8s %11s %9" PRIu64 "  %s\n", pid, name,
-	       peerdma_source_name(holder->source), location_of(holder),
-	       human_size((double)holder->pinned_bytes, size), holder->mappings, state_of(holder));
+	s->streams = grow(s->streams, s->stream_count + 1, sizeof(*s->streams));
+	s->streams[s->stream_count++] = (struct seen_stream){ s->device_count - 1, *stream };
 	return 0;
 }
 
-static int show_table(struct peerdma *ctx, const struct peerdma_status *status)
+static int add_device(const struct peerdma_device_info *info, void *arg)
 {
-	bool first = true;
-	char size[16];
+	struct snapshot *s = arg;
+	struct seen_device *device;
 
-	printf("%" PRIu64 " buffers, %" PRIu64 " mappings, %s pinned\n", status->buffers,
-	       status->mappings, human_size((double)status->pinned_bytes, size));
-	if (status->quarantined)
-		printf("%" PRIu64
-		       " quarantined: an engine waits for a silent source or sink, or is stuck and is "
-		       "reset once nobody else uses its card\n",
-		       status->quarantined);
-	if (status->parked)
-		printf("%" PRIu64 " parked: the pin goes when the GPU memory is freed\n",
-		       status->parked);
-	return peerdma_holder_list(ctx, show_row, &first);
-}
-
-static int show_holder_json(const struct peerdma_holder *holder, void *arg)
-{
-	struct json *json = arg;
-
-	json_open(json, NULL, '{');
-	json_count(json, "pid", holder->pid);
-	json_text(json, "command", holder->command);
-	json_text(json, "source", peerdma_source_name(holder->source));
-	json_text(json, "location", location_of(holder));
-	json_count(json, "size", holder->length);
-	json_count(json, "pinned", holder->pinned_bytes);
-	json_count(json, "mapping_count", holder->mappings);
-	json_text(json, "state", state_of(holder));
-	json_close(json, '}');
+	if (!*info->address)
+		return 0;
+	s->devices = grow(s->devices, s->device_count + 1, sizeof(*s->devices));
+	device = &s->devices[s->device_count++];
+	device->info = *info;
+	card_state_read(info, &device->state);
+	device->shows_streams = !peerdma_stream_list(s->ctx, info->name, add_stream, s);
 	return 0;
 }
 
-static int show_json(struct peerdma *ctx, const struct peerdma_status *status)
+/* The context is closed between two looks, so that a watcher does not keep the modules loaded. */
+static int look(int (*show)(const struct snapshot *s), bool clears)
 {
-	struct json json = { stdout };
-	int err;
+	struct snapshot s = { .totals.size = sizeof(s.totals) };
+	int err = peerdma_open(&s.ctx)			       ?:
+			  peerdma_get_status(s.ctx, &s.totals) ?:
+								 peerdma_device_list(add_device, &s);
 
-	json_open(&json, NULL, '{');
-	json_count(&json, "buffers", status->buffers);
-	json_count(&json, "mappings", status->mappings);
-	json_count(&json, "pinned_bytes", status->pinned_bytes);
-	json_count(&json, "quarantined", status->quarantined);
-	json_count(&json, "parked", status->parked);
-	json_open(&json, "holders", '[');
-	err = peerdma_holder_list(ctx, show_holder_json, &json);
-	json_close(&json, ']');
-	json_close(&json, '}');
+	if (clears)
+		fputs(CLEAR_SCREEN, stdout);
+	if (err || show(&s))
+		err = complain_of_library();
+	peerdma_close(s.ctx);
+	free(s.devices);
+	free(s.streams);
 	return err;
+}
+
+static int watch(int (*show)(const struct snapshot *s), double interval)
+{
+	bool clears = show == show_table && isatty(STDOUT_FILENO);
+	const struct timespec pause = {
+		.tv_sec = (time_t)interval,
+		.tv_nsec = (long)((interval - (double)(time_t)interval) * 1e9),
+	};
+	int status;
+
+	while (!(status = look(show, clears))) {
+		if (show != show_json && !clears)
+			putchar('\n');
+		if (fflush(stdout))
+			break;
+		nanosleep(&pause, NULL);
+	}
+	return status;
 }
 
 int run_status(const struct command *command, char **argv)
 {
-	struct peerdma_status status = { .size = sizeof(status) };
-	struct peerdma *ctx = NULL;
-	bool as_json = false;
+	bool as_json = false, as_prometheus = false, watches = false;
+	double interval = 0;
 	const struct argument options[] = {
 		{ "--json", NULL, "report as JSON", OPTION_FLAG, &as_json },
+		{ "--prometheus", NULL, "report in Prometheus's text format", OPTION_FLAG,
+		  &as_prometheus },
+		{ "--watch", NULL, "show it again and again, until Ctrl-C", OPTION_FLAG, &watches },
+		{ "--interval", "SECONDS", "of --watch (default: 1)", OPTION_REAL, &interval },
 		{ 0 },
 	};
-	int result = EXIT_SUCCESS;
+	int (*show)(const struct snapshot *s);
 
 	parse_options(command, options, argv);
-	if (peerdma_open(&ctx) || peerdma_get_status(ctx, &status) ||
-	    (as_json ? show_json : show_table)(ctx, &status))
-		result = complain_of_library();
-	peerdma_close(ctx);
-	return result;
+	if (as_json && as_prometheus)
+		usage_error(command, "give either --json or --prometheus");
+	show = as_json ? show_json : as_prometheus ? show_prometheus : show_table;
+	if (watches || interval > 0)
+		return watch(show, interval > 0 ? MIN(interval, MAX_INTERVAL) : 1);
+	return look(show, false);
 }

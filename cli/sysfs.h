@@ -14,4 +14,7 @@ bool sysfs_link(const char *folder, const char *name, char *out, size_t size);
 long sysfs_number(const char *folder, const char *name);
 bool sysfs_contains(const char *folder, const char *name, const char *text);
 
+/* Returns 0, or an errno. */
+int sysfs_write(const char *folder, const char *name, const char *text);
+
 #endif

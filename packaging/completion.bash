@@ -53,7 +53,7 @@ _peerdma() {
 	else
 		help=$("$program" "${words[1]}" --help)
 		placeholder=$(_peerdma_placeholder "$option" "$help")
-		if [[ $placeholder == FILE ]]; then
+		if [[ $placeholder == FILE || $placeholder == '[FILE]' ]]; then
 			compopt -o default
 		elif [[ $placeholder ]]; then
 			choices=$(_peerdma_values "$program" "$placeholder" "$help")

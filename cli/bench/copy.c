@@ -33,7 +33,8 @@ static int measure_copies(struct bench_rig *rig)
 	return err;
 }
 
-static enum bench_outcome run_copy(const struct bench_options *options, struct bench_report *report)
+static enum bench_outcome measure_copy(const struct bench_options *options,
+				       struct bench_report *report)
 {
 	return bench_on_card(options, report, measure_copies);
 }
@@ -43,5 +44,5 @@ const struct benchmark bench_copy = {
 	.what = "Time of peerdma_buffer_write and peerdma_buffer_read",
 	.unit = "ns",
 	.note = "A write returns before its data has arrived.",
-	.run = run_copy,
+	.run = measure_copy,
 };

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "../card-state.h"
+#include "../kernel-log.h"
 #include "../sysfs.h"
 #include "doctor.h"
 
@@ -34,7 +36,7 @@ bool card_is_in_use(const struct card *card)
 {
 	char folder[96];
 
-	snprintf(folder, sizeof(folder), "/sys/class/peerdma/peerdma-%s", card->info.name);
+	snprintf(folder, sizeof(folder), CARD_FOLDER "%s", card->info.name);
 	return sysfs_number(folder, "openers") > 0;
 }
 
@@ -57,8 +59,18 @@ static bool looks_like_litepcie(const struct pci_function *fn)
 
 static void judge_unbound(struct report *r, enum verdict verdict, const struct pci_function *fn)
 {
-	char advice[384] = "";
+	char advice[512] = "";
 
+	if (pci_is_blank(fn)) {
+		check_end(r, verdict, LOST_CONFIGURATION, fn->address);
+		return;
+	}
+	if (!*fn->driver && kernel_log_last("peerdma-xdma", fn->address, advice, sizeof(advice)) &&
+	    strstr(advice, "all ones")) {
+		check_end(r, verdict, READS_ALL_ONES, fn->address);
+		return;
+	}
+	*advice = '\0';
 	if (!pd_pci_largest_bar(fn->address).size) {
 		check_end(
 			r, verdict,
@@ -77,20 +89,16 @@ static void judge_unbound(struct report *r, enum verdict verdict, const struct p
 		append(advice, sizeof(advice),
 		       "its BAR is like LitePCIe's, for which: " BIND_LITEPCIE ". ", fn->address);
 
-	if (fn->vendor == VENDOR_XILINX && *fn->driver)
+	if (fn->vendor == VENDOR_XILINX && !*fn->driver && access(XDMA_DRIVER, F_OK))
 		append(advice, sizeof(advice),
-		       "for an XDMA card, unload and blacklist that, then reload peerdma-xdma. ");
-	else if (fn->vendor == VENDOR_XILINX && access(XDMA_DRIVER, F_OK))
-		append(advice, sizeof(advice), "for an XDMA card: sudo modprobe peerdma-xdma. ");
-	else if (fn->vendor == VENDOR_XILINX)
-		append(advice, sizeof(advice),
-		       "for an XDMA card, see dmesg, or: echo %04x %04x | sudo tee " XDMA_DRIVER
-		       "/new_id. ",
-		       fn->vendor, fn->device);
-	check_end(r, verdict, "%s has %s%s; %s%so drive it from user space: sudo peerdma bind %s",
+		       "for an XDMA card: sudo modprobe peerdma-xdma, or else ");
+	else
+		append(advice, sizeof(advice), "for an XDMA design: ");
+	append(advice, sizeof(advice), "sudo peerdma bind %s --driver xdma --permanent. ",
+	       fn->address);
+	check_end(r, verdict, "%s has %s%s; %sOr to drive it from user space: sudo peerdma bind %s",
 		  *fn->driver ? fn->driver : "no driver", fn->address,
-		  *fn->driver ? ", and does not use peerdma" : "", advice, *advice ? "T" : "t",
-		  fn->address);
+		  *fn->driver ? ", and does not use peerdma" : "", advice, fn->address);
 }
 
 static void check_driver(struct doctor *d, const struct card *card, const struct gpu *gpu)
@@ -158,12 +166,16 @@ static void try_mapping(struct doctor *d, const struct card *card, const struct 
 static void check_mapping(struct doctor *d, const struct card *card, const struct gpu *gpu)
 {
 	struct report *r = &d->report;
+	struct card_state state;
 
+	card_state_read(&card->info, &state);
 	check_begin(r, "device.mapping");
 	if (!*card->info.node)
 		check_end(r, VERDICT_SKIPPED, "only its own driver maps memory for it");
 	else if (card->info.capabilities & PEERDMA_CAN_USER_DRIVE)
 		check_end(r, VERDICT_SKIPPED, "not tried, because opening it would reset it");
+	else if (state.health != CARD_WORKING)
+		check_end(r, VERDICT_SKIPPED, "not tried, because of what device.state says");
 	else if (card_is_in_use(card))
 		check_end(r, VERDICT_UNKNOWN, "not tried, because a program has it open");
 	else if (!d->has_kernel || access(card->info.node, R_OK | W_OK))
@@ -185,6 +197,7 @@ void examine_card(struct doctor *d, const struct card *card, const struct gpu *g
 	check_driver(d, card, gpu);
 	if (card->bound && card->on_pci) {
 		check_node(r, card);
+		check_state(r, card);
 		check_mapping(d, card, gpu);
 	}
 }

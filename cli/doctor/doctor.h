@@ -5,11 +5,10 @@
 
 #include "../cli.h"
 #include "../pci.h"
+#include "../verify.h"
 
 /* How many bytes the doctor pins to try a source of GPU memory. */
 #define PROBE_SIZE (64 << 10)
-/* Data that begins with this many bytes of the test pattern is taken to be the pattern. */
-#define PATTERN_PROOF 32
 
 /* The kernel argument that leaves the IOMMU on, but not translating. */
 #ifdef __aarch64__
@@ -19,6 +18,14 @@
 #endif
 
 #define VENDOR_NVIDIA 0x10de
+
+/* Findings with their remedies. Each takes the card's address. */
+#define LOST_CONFIGURATION                                                                         \
+	"it has lost its configuration, as when a bitstream is loaded; have Linux find it again: " \
+	"sudo peerdma rescan %s"
+#define READS_ALL_ONES                                                                             \
+	"its registers read all ones, so it does not answer; after a new bitstream: sudo peerdma " \
+	"rescan %s. Otherwise check the clock and the reset of its PCIe core, and power-cycle it"
 
 /* From the mildest to the worst. */
 enum verdict {
@@ -33,6 +40,7 @@ enum verdict {
 struct report {
 	bool as_json;
 	struct json json;
+	FILE *copy; /* gets the text too, even with JSON; or NULL */
 	const char *subject, *id;
 	unsigned counts[VERDICTS];
 };
@@ -44,7 +52,8 @@ struct doctor {
 	struct gpu *examined;
 
 	const char *device, *gpu;
-	bool strict, transfer;
+	const char *bug_report; /* its file */
+	bool strict, transfer, loopback, fifo, yes;
 	struct frame_size size;
 	uint64_t channel, card_address;
 	double timeout;
@@ -71,6 +80,7 @@ struct card {
 void report_begin(struct report *r);
 __attribute__((format(printf, 3, 4))) void report_section(struct report *r, const char *subject,
 							  const char *format, ...);
+__attribute__((format(printf, 2, 3))) void report_text(struct report *r, const char *format, ...);
 enum verdict report_end(struct report *r);
 
 /*
@@ -83,7 +93,9 @@ void fact_count(struct report *r, const char *key, uint64_t value);
 void fact_bool(struct report *r, const char *key, bool value);
 __attribute__((format(printf, 3, 4))) void check_end(struct report *r, enum verdict verdict,
 						     const char *format, ...);
-/* Ends the check with the library's last error. @remedy is added if that error has none. */
+/* These end the check with an error of the library. @remedy is added if that error has none. */
+void check_end_by_error(struct report *r, enum verdict verdict, const char *error,
+			const char *remedy);
 void check_end_by_library(struct report *r, enum verdict verdict, const char *remedy);
 __attribute__((format(printf, 3, 4))) void append(char *text, size_t size, const char *format, ...);
 
@@ -115,6 +127,17 @@ unsigned nvidia_compute_capability(const struct gpu *gpu);
 bool nvidia_is_coherent(const struct gpu *gpu);
 unsigned nvidia_export(int number, void *pointer, size_t size, int *fd);
 
+/* CUDA's own calls for memory. Each returns a CUresult. */
+struct cuda_memory {
+	unsigned (*alloc)(void **pointer, size_t size);
+	unsigned (*free)(void *pointer);
+	unsigned (*upload)(void *to, const void *from, size_t size);
+	unsigned (*download)(void *to, const void *from, size_t size);
+};
+
+unsigned nvidia_begin(int number, struct cuda_memory *cuda);
+void nvidia_end(void);
+
 /* card.c */
 bool is_fpga(const struct pci_function *fn);
 const char *card_name(const struct card *card);
@@ -128,7 +151,31 @@ void examine_iommu(struct doctor *d, const struct card *card, const struct gpu *
 /* path.c; @card may be NULL */
 void examine_path(struct doctor *d, const struct card *card, const struct gpu *gpu);
 
-/* transfer.c */
-void examine_transfers(struct doctor *d, const struct card *card, const struct gpu *gpu);
+/* health.c: before the card is opened, and after all that uses it */
+void check_state(struct report *r, const struct card *card);
+void examine_engines(struct doctor *d, const struct card *card);
+
+/* What the transfers have shown of a card. */
+enum source {
+	SOURCE_NONE, /* no data that is known to be right */
+	SOURCE_FREE_RUNNING,
+	SOURCE_LOOPBACK,
+	SOURCE_MEMORY,
+};
+
+/* transfer.c; with @may_send, a silent card is tried as a loopback */
+const char *transfer_obstacle(const struct card *card);
+enum source examine_transfers(struct doctor *d, const struct card *card, const struct gpu *gpu,
+			      bool may_send);
+
+/* safety.c */
+bool ask_for_safety_checks(const struct doctor *d, const struct card *card);
+void examine_safety(struct doctor *d, const struct card *card, const struct gpu *gpu,
+		    enum source source, bool agreed);
+
+/* bug-report.c */
+void bug_report_open(struct doctor *d, const struct command *command);
+void bug_report_add_card(struct doctor *d, const struct card *card);
+int bug_report_close(struct doctor *d);
 
 #endif

@@ -10,7 +10,10 @@
 #define CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD 1
 #define CUDA_ERROR_NOT_FOUND 500
 
-#define BIND(library, function) (*(void **)&function = dlsym(library, #function))
+#define BIND_AS(library, pointer, name) (*(void **)&(pointer) = dlsym(library, name))
+#define BIND(library, function) BIND_AS(library, function, #function)
+
+static unsigned (*cuCtxSetCurrent)(void *context);
 
 /* Reads the use of BAR1 by all processes. Returns false if NVML is absent or fails. */
 bool nvidia_bar1_use(const char *address, struct bar1_use *use)
@@ -58,32 +61,50 @@ bool nvidia_is_coherent(const struct gpu *gpu)
 	return attribute(gpu, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES);
 }
 
-/* Make a dma-buf of whole pages from peerdma_buffer_alloc(). Returns a CUresult. */
-unsigned nvidia_export(int number, void *pointer, size_t size, int *fd)
+/* Make a GPU's primary context current, until nvidia_end(). Returns a CUresult. */
+unsigned nvidia_begin(int number, struct cuda_memory *memory)
 {
 	unsigned (*cuDeviceGet)(int *device, int number);
 	unsigned (*cuDevicePrimaryCtxRetain)(void **context, int device);
-	unsigned (*cuCtxSetCurrent)(void *context);
-	unsigned (*cuMemGetHandleForAddressRange)(void *handle, void *pointer, size_t size,
-						  unsigned type, unsigned long long flags);
 	void *cuda = dlopen("libcuda.so.1", RTLD_LAZY), *context;
 	unsigned result;
 	int device;
 
 	if (!cuda || !BIND(cuda, cuDeviceGet) || !BIND(cuda, cuDevicePrimaryCtxRetain) ||
-	    !BIND(cuda, cuCtxSetCurrent) || !BIND(cuda, cuMemGetHandleForAddressRange))
+	    !BIND(cuda, cuCtxSetCurrent) || !BIND_AS(cuda, memory->alloc, "cuMemAlloc_v2") ||
+	    !BIND_AS(cuda, memory->free, "cuMemFree_v2") ||
+	    !BIND_AS(cuda, memory->upload, "cuMemcpyHtoD_v2") ||
+	    !BIND_AS(cuda, memory->download, "cuMemcpyDtoH_v2"))
 		return CUDA_ERROR_NOT_FOUND;
 
 	/* libpeerdma never releases the primary context, so this reference need not be either. */
 	result = cuDeviceGet(&device, number);
 	if (!result)
 		result = cuDevicePrimaryCtxRetain(&context, device);
-	if (!result)
-		result = cuCtxSetCurrent(context);
+	return result ? result : cuCtxSetCurrent(context);
+}
+
+void nvidia_end(void)
+{
+	cuCtxSetCurrent(NULL);
+}
+
+/* Make a dma-buf of whole pages from peerdma_buffer_alloc(). Returns a CUresult. */
+unsigned nvidia_export(int number, void *pointer, size_t size, int *fd)
+{
+	unsigned (*cuMemGetHandleForAddressRange)(void *handle, void *pointer, size_t size,
+						  unsigned type, unsigned long long flags);
+	void *cuda = dlopen("libcuda.so.1", RTLD_LAZY);
+	struct cuda_memory unused;
+	unsigned result;
+
+	if (!cuda || !BIND(cuda, cuMemGetHandleForAddressRange))
+		return CUDA_ERROR_NOT_FOUND;
+	result = nvidia_begin(number, &unused);
 	if (result)
 		return result;
 	result = cuMemGetHandleForAddressRange(fd, pointer, size,
 					       CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
-	cuCtxSetCurrent(NULL);
+	nvidia_end();
 	return result;
 }

@@ -78,7 +78,7 @@ static bool is_below(struct pci_link link, struct pci_link other)
 	return link.speed < other.speed || link.width < other.width;
 }
 
-static void draw_hop(const struct path *path, enum end end, size_t depth)
+static void draw_hop(struct report *r, const struct path *path, enum end end, size_t depth)
 {
 	const struct pci_branch *branch = &path->branches[end];
 	const struct pci_hop *hop = &branch->hops[depth];
@@ -87,33 +87,33 @@ static void draw_hop(const struct path *path, enum end end, size_t depth)
 	size_t fork = end == CARD && path->has_one_root ? path->shared : SIZE_MAX;
 	char text[32];
 
-	printf("%*s", TREE_INDENT, "");
+	report_text(r, "%*s", TREE_INDENT, "");
 	for (size_t i = 0; i < depth; i++)
-		fputs(i == fork ? "|  " : "   ", stdout);
-	printf("%c- %s  %s", depth == fork ? '|' : '`', hop->fn.address,
-	       is_card && path->card_name ? path->card_name : role_of(branch, depth, end));
+		report_text(r, "%s", i == fork ? "|  " : "   ");
+	report_text(r, "%c- %s  %s", depth == fork ? '|' : '`', hop->fn.address,
+		    is_card && path->card_name ? path->card_name : role_of(branch, depth, end));
 	if (hop->link.width)
-		printf(", %s", link_text(hop->link, text));
+		report_text(r, ", %s", link_text(hop->link, text));
 	if (hop->link.width && is_below(hop->link, hop->best))
-		printf(" (can do %s)", link_text(hop->best, text));
+		report_text(r, " (can do %s)", link_text(hop->best, text));
 	if (hop->acs == PCI_ACS_REDIRECT)
-		fputs(", ACS redirect", stdout);
-	putchar('\n');
+		report_text(r, ", ACS redirect");
+	report_text(r, "\n");
 }
 
-static void draw_tree(const struct path *path)
+static void draw_tree(struct report *r, const struct path *path)
 {
 	for (enum end end = CARD; end < ENDS; end++) {
 		const struct pci_branch *branch = &path->branches[end];
 
 		if (branch->count && (end == CARD || !path->has_one_root)) {
-			printf("%*s%s  root complex", TREE_INDENT, "", branch->root);
+			report_text(r, "%*s%s  root complex", TREE_INDENT, "", branch->root);
 			if (branch->node >= 0)
-				printf(", NUMA node %ld", branch->node);
-			putchar('\n');
+				report_text(r, ", NUMA node %ld", branch->node);
+			report_text(r, "\n");
 		}
 		for (size_t depth = first_own(path, end); depth < branch->count; depth++)
-			draw_hop(path, end, depth);
+			draw_hop(r, path, end, depth);
 	}
 }
 
@@ -199,8 +199,7 @@ static void check_route(struct report *r, const struct path *path)
 		check_end(r, VERDICT_OK, "the card reaches the GPU's memory in system RAM%s", note);
 	else
 		check_end(r, VERDICT_UNKNOWN, "the bus shows the card, but no GPU%s", note);
-	if (!r->as_json)
-		draw_tree(path);
+	draw_tree(r, path);
 }
 
 struct link_survey {

@@ -24,17 +24,30 @@ void append(char *text, size_t size, const char *format, ...)
 	va_end(args);
 }
 
+/* Text, which JSON does not get. */
+void report_text(struct report *r, const char *format, ...)
+{
+	FILE *const files[] = { r->as_json ? NULL : stdout, r->copy };
+	va_list args;
+
+	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
+		va_start(args, format);
+		if (files[i])
+			vfprintf(files[i], format, args);
+		va_end(args);
+	}
+}
+
 void report_begin(struct report *r)
 {
 	struct utsname system;
 
 	uname(&system);
 	r->subject = "system";
-	if (!r->as_json) {
-		printf("peerdma %s, Linux %s on %s\n", peerdma_version(), system.release,
-		       system.machine);
+	report_text(r, "peerdma %s, Linux %s on %s\n", peerdma_version(), system.release,
+		    system.machine);
+	if (!r->as_json)
 		return;
-	}
 	json_open(&r->json, NULL, '{');
 	json_text(&r->json, "version", peerdma_version());
 	json_text(&r->json, "kernel", system.release);
@@ -45,16 +58,14 @@ void report_begin(struct report *r)
 /* @subject must last until the next section. */
 void report_section(struct report *r, const char *subject, const char *format, ...)
 {
+	char title[512];
 	va_list args;
 
 	r->subject = subject;
-	if (r->as_json)
-		return;
-	putchar('\n');
 	va_start(args, format);
-	vprintf(format, args);
+	vsnprintf(title, sizeof(title), format, args);
 	va_end(args);
-	putchar('\n');
+	report_text(r, "\n%s\n", title);
 }
 
 /* Returns the worst verdict. */
@@ -68,11 +79,10 @@ enum verdict report_end(struct report *r)
 		json_close(&r->json, ']');
 		json_text(&r->json, "status", verdict_names[worst]);
 		json_close(&r->json, '}');
-	} else {
-		printf("\n%u ok, %u unknown, %u with a warning, %u failed\n", r->counts[VERDICT_OK],
-		       r->counts[VERDICT_UNKNOWN], r->counts[VERDICT_WARNING],
-		       r->counts[VERDICT_FAILED]);
 	}
+	report_text(r, "\n%u ok, %u unknown, %u with a warning, %u failed\n", r->counts[VERDICT_OK],
+		    r->counts[VERDICT_UNKNOWN], r->counts[VERDICT_WARNING],
+		    r->counts[VERDICT_FAILED]);
 	return worst;
 }
 
@@ -128,21 +138,24 @@ void check_end(struct report *r, enum verdict verdict, const char *format, ...)
 		json_text(&r->json, "summary", summary);
 		json_text(&r->json, "remedy", remedy);
 		json_close(&r->json, '}');
-	} else {
-		printf(ROW, verdict == VERDICT_FAILED ? "FAILED" : verdict_names[verdict], r->id,
-		       "", summary);
-		if (*remedy)
-			printf(ROW, "", "", "-> ", remedy);
 	}
+	report_text(r, ROW, verdict == VERDICT_FAILED ? "FAILED" : verdict_names[verdict], r->id,
+		    "", summary);
+	if (*remedy)
+		report_text(r, ROW, "", "", "-> ", remedy);
 	fflush(stdout);
 }
 
-void check_end_by_library(struct report *r, enum verdict verdict, const char *remedy)
+void check_end_by_error(struct report *r, enum verdict verdict, const char *error,
+			const char *remedy)
 {
-	const char *error = peerdma_last_error();
-
 	if (strstr(error, SEPARATOR))
 		check_end(r, verdict, "%s", error);
 	else
 		check_end(r, verdict, "%s" SEPARATOR "%s", error, remedy);
+}
+
+void check_end_by_library(struct report *r, enum verdict verdict, const char *remedy)
+{
+	check_end_by_error(r, verdict, peerdma_last_error(), remedy);
 }

@@ -1,318 +1,227 @@
 // SPDX-License-Identifier: MIT
 /*
- * Real transfers, into GPU memory and then into host memory.
- *
- * A PCIe path that drops peer writes gives no error, and the card counts them as done. So the
- * doctor fills the target with noise first, and any word that still holds its noise was never
- * written. That test works whatever the card sends. The values can be checked only if the doctor
- * knows them: either it sent them to the card itself, or they are the test pattern.
+ * Judging the transfers. The same one goes to host memory and to the GPU's, so a fault that only
+ * the GPU sees lies in the PCIe path, and one that both see lies in the card or the IOMMU.
  */
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/param.h>
-#include <sys/random.h>
 
-#include "doctor.h"
+#include "trial.h"
 
-/* Small, because a card may have no more than a block RAM. */
-#define DEFAULT_ROUND_TRIP 4096
-#define DEFAULT_FRAME (1 << 20)
-#define FRAMES 4
-#define WORD sizeof(uint64_t)
+#define PATH_REMEDY                                                                            \
+	"host memory passes, so the PCIe path loses peer-to-peer data: try " IOMMU_PASSTHROUGH \
+	", or a slot next to the GPU"
 
-struct trial {
-	struct doctor *d;
-	const struct card *card;
-	const char *gpu; /* NULL for host memory */
-	const char *memory;
-	size_t size; /* of the round trip, or of a frame */
+/* Ends the check as failed, with its cause as a fact. */
+#define FAIL(r, cause, ...) \
+	(fact_text(r, "cause", cause), check_end(r, VERDICT_FAILED, __VA_ARGS__))
 
-	struct peerdma_device *dev;
-	struct peerdma_buffer *buf;
-	uint8_t *noise; /* what the buffer held at first */
-	uint8_t *data;	/* room for @size bytes */
-
-	uint64_t moved, unwritten;
-	bool polled;
-	bool known;	      /* we know what the data should be */
-	uint64_t first_wrong; /* counted in the bytes moved; UINT64_MAX for none */
-};
-
-/* The library's longest timeout is 24 days. A longer --timeout becomes an endless wait. */
-static int timeout_ms(const struct trial *t)
+static const char *memory_of(const struct trial *t)
 {
-	double ms = t->d->timeout * 1000 + 1;
-
-	return ms <= INT_MAX ? (int)ms : -1;
+	return t->gpu ? "GPU" : "host";
 }
 
-static bool make_noise(uint8_t *noise, size_t size)
+static bool is_round_trip(const struct card *card)
 {
-	while (size) {
-		ssize_t done = getrandom(noise, size, 0);
-
-		if (done < 0 && errno != EINTR)
-			return false;
-		noise += MAX(done, 0);
-		size -= (size_t)MAX(done, 0);
-	}
-	return true;
+	return card->info.capabilities & PEERDMA_CAN_TRANSFER;
 }
 
-/* Returns 0, an error of the library, or 1 if the noise cannot be allocated or made. */
-static int fill_buffer(struct trial *t, size_t size)
+static void judge_silence(struct report *r, const struct trial *t)
 {
-	int err = peerdma_buffer_alloc(t->dev, t->gpu, size, t->gpu ? 0 : PEERDMA_ALLOC_HOST,
-				       &t->buf);
+	const struct doctor *d = t->d;
+	const char *name = t->card->info.name;
+	bool has_sink = d->channel < t->card->info.playback_channels;
 
-	if (err)
-		return err;
-	t->noise = malloc(size);
-	t->data = malloc(t->size);
-	if (!t->noise || !t->data || !make_noise(t->noise, size))
-		return 1;
-
-	/* Reading a byte back makes the CPU's writes reach the BAR before the card writes to it. */
-	err = peerdma_buffer_write(t->buf, 0, t->noise, size);
-	return err ? err : peerdma_buffer_read(t->buf, size - 1, t->data, 1);
+	if (timeout_in_ms(d->timeout) < 0)
+		FAIL(r, "source",
+		     "%s gave frames with next to no data; check what feeds channel %" PRIu64, name,
+		     d->channel);
+	else if (t->sends)
+		FAIL(r, "source",
+		     "%s gave no data in %g s, even when it was sent some; check tvalid and tready on "
+		     "channel %" PRIu64 ". A loopback must pass tlast on",
+		     name, d->timeout, d->channel);
+	else
+		FAIL(r, "source",
+		     "%s gave no data in %g s; %sstart what feeds channel %" PRIu64
+		     ", or raise --timeout. Slow data with no tlast needs a smaller --size",
+		     name, d->timeout,
+		     has_sink ? "if its design is a loopback, add --loopback. Otherwise " : "",
+		     d->channel);
 }
 
-/* Read what the card says it wrote, as a program would: through the GPU. */
-static int collect(struct trial *t, size_t offset, size_t length)
+static void judge_wrong_bytes(struct report *r, const struct trial *t, bool blames_path)
 {
-	int err = peerdma_buffer_download(t->buf, offset, t->data, length);
+	const struct fault *fault = &t->verifier.first_fault;
+	const char *cause = blames_path ? "path" : "logic";
+	char subject[64];
 
-	for (size_t at = 0; !err && at + WORD <= length; at += WORD)
-		if (!memcmp(t->data + at, t->noise + offset + at, WORD))
-			t->unwritten += WORD;
-	return err;
+	fact_count(r, "wrong_offset", fault->offset);
+	if (t->unwritten)
+		FAIL(r, blames_path ? "path" : "iommu",
+		     "the card reported %" PRIu64 " bytes, and %" PRIu64
+		     " of them never reached %s memory; %s",
+		     t->moved, t->unwritten, memory_of(t),
+		     blames_path ?
+			     PATH_REMEDY :
+			     "look for IOMMU faults in dmesg, and check tkeep in the card's logic");
+	else if (is_round_trip(t->card))
+		FAIL(r, cause, "byte %zu came back changed from card address %#" PRIx64 " (%s); %s",
+		     fault->offset, t->d->card_address, fault->bytes,
+		     blames_path ?
+			     PATH_REMEDY :
+			     "check that --card-address and --size name plain memory, or give "
+			     "--fifo for an empty FIFO");
+	else
+		FAIL(r, cause,
+		     "the card sends %s, but byte %zu in frame %" PRIu64
+		     " is wrong in %s memory (%s); %s",
+		     verifier_subject(&t->verifier, subject), fault->offset, fault->frame,
+		     memory_of(t), fault->bytes,
+		     blames_path ? PATH_REMEDY :
+				   "host memory gets wrong bytes too, so look in the card's logic: "
+				   "it must hold its data while tready is low");
 }
 
-static void count(struct trial *t, size_t length, size_t right)
+/* How to capture from this source, if that differs from frames of --size; after "; ". */
+static void advise_framing(struct report *r, const struct trial *t, char *advice, size_t size)
 {
-	if (right < length)
-		t->first_wrong = MIN(t->first_wrong, t->moved + right);
-	t->moved += length;
+	fact_bool(r, "tlast", !t->lacks_tlast);
+	if (t->frame_size)
+		fact_count(r, "frame_size", t->frame_size);
+	if (t->lacks_tlast && t->frame_size)
+		append(advice, size,
+		       "; its frames of %zu bytes end with no tlast, so capture with --frame-size %zu "
+		       "--continuous",
+		       t->frame_size, t->frame_size);
+	else if (t->lacks_tlast)
+		append(advice, size,
+		       "; no tlast came within %zu bytes, so capture with --continuous, or give a "
+		       "larger --size",
+		       t->size);
+	else if (t->frame_size)
+		append(advice, size,
+		       "; its last frame had %zu bytes, so capture with --frame-size %zu, or with "
+		       "--packets if they vary",
+		       t->frame_size, t->frame_size);
 }
 
-/* The noise of the buffer's first half goes to the card, and comes back into the second. */
-static int round_trip(struct trial *t)
+static void judge_arrival(struct report *r, const struct trial *t)
 {
-	const size_t half = roundup(t->size, PROBE_SIZE);
-	struct peerdma_transfer transfer = {
-		.size = sizeof(transfer),
-		.flags = PEERDMA_TRANSFER_TO_DEVICE,
-		.length = t->size,
-		.device_address = t->d->card_address,
-		.channel = (uint32_t)t->d->channel,
-	};
-	struct peerdma_mapping *map;
-	size_t right = 0;
-	int err = fill_buffer(t, 2 * half);
-
-	if (!err)
-		err = peerdma_mapping_create(t->dev, t->buf, 0, 2 * half, 0, &map);
-	if (err)
-		return err;
-
-	err = peerdma_mapping_transfer(map, &transfer, timeout_ms(t));
-	transfer.flags = 0;
-	transfer.offset = half;
-	if (!err)
-		err = peerdma_mapping_transfer(map, &transfer, timeout_ms(t));
-	if (!err)
-		err = collect(t, half, t->size);
-	peerdma_mapping_release(map);
-	if (err)
-		return err;
-
-	while (right < t->size && t->data[right] == t->noise[right])
-		right++;
-	t->known = true;
-	count(t, t->size, right);
-	return 0;
-}
-
-/* No slot is queued again, so each frame lands on noise. */
-static int take_frames(struct trial *t, struct peerdma_stream *stream)
-{
-	for (int i = 0; i < FRAMES; i++) {
-		struct peerdma_frame *frame;
-		size_t right;
-		int err = peerdma_stream_acquire(stream, timeout_ms(t), &frame);
-
-		if (err == -ETIMEDOUT)
-			break;
-		if (!err && frame->length)
-			err = collect(t, frame->offset, frame->length);
-		if (err)
-			return err;
-
-		right = peerdma_pattern_check(t->data, frame->length, NULL);
-		t->known |= right >= PATTERN_PROOF;
-		count(t, frame->length, right);
-	}
-	return 0;
-}
-
-static int capture(struct trial *t)
-{
-	const struct peerdma_stream_config config = {
-		.size = sizeof(config),
-		.frame_size = t->size,
-		.slots = FRAMES,
-		.channel = (uint32_t)t->d->channel,
-	};
-	struct peerdma_stream_stats stats = { .size = sizeof(stats) };
-	struct peerdma_stream *stream = NULL;
-	size_t size;
-	int err = peerdma_stream_buffer_size(t->dev, &config, &size);
-
-	if (!err)
-		err = fill_buffer(t, size);
-	if (!err)
-		err = peerdma_stream_create(t->dev, t->buf, &config, &stream);
-	if (!err)
-		err = peerdma_stream_start(stream);
-	if (!err)
-		err = take_frames(t, stream);
-	if (!err)
-		err = peerdma_stream_stop(stream) ?: peerdma_stream_get_stats(stream, &stats);
-	t->polled = stats.flags & PEERDMA_STATS_POLLED;
-
-	/* Ignore -EBUSY here: a healthy engine may keep a slot until its source sends more. */
-	peerdma_stream_release(stream);
-	return err;
-}
-
-static void judge(const struct trial *t, bool was_round_trip)
-{
-	const char *suspect =
-		t->gpu ? "if host memory passes, the PCIe path loses peer-to-peer data: "
-			 "try " IOMMU_PASSTHROUGH ", or a slot next to the GPU" :
-			 "look for IOMMU faults in dmesg, and check the card's logic";
-	struct report *r = &t->d->report;
-	bool right = t->known && !t->unwritten && t->first_wrong == UINT64_MAX;
-	char size[16];
+	char size[16], subject[64], advice[192] = "";
 
 	human_size((double)t->moved, size);
-	fact_count(r, "bytes", t->moved);
-	fact_count(r, "unwritten_bytes", t->unwritten);
-	fact_bool(r, "verified", right);
+	if (!is_round_trip(t->card))
+		advise_framing(r, t, advice, sizeof(advice));
 
-	if (t->moved < WORD && timeout_ms(t) < 0)
-		check_end(r, VERDICT_FAILED,
-			  "%s gave frames with next to no data; check what feeds channel %" PRIu64,
-			  t->card->info.name, t->d->channel);
-	else if (t->moved < WORD)
-		check_end(r, VERDICT_FAILED,
-			  "%s gave no data in %g s; start what feeds channel %" PRIu64
-			  ", or raise --timeout. Slow data needs a smaller --size",
-			  t->card->info.name, t->d->timeout, t->d->channel);
-	else if (t->unwritten)
-		check_end(r, VERDICT_FAILED,
-			  "the card reported %" PRIu64 " bytes, and %" PRIu64
-			  " of them never reached %s memory; %s",
-			  t->moved, t->unwritten, t->memory, suspect);
-	else if (t->polled && (right || !t->known))
-		check_end(
-			r, VERDICT_FAILED,
-			"%s reached %s memory, but the card's interrupts do not arrive, so it was "
-			"polled; check the interrupt settings of its core",
-			size, t->memory);
-	else if (!t->known)
+	if (t->polled)
+		FAIL(r, "interrupts",
+		     "%s reached %s memory, but the card's interrupts do not arrive, so it was "
+		     "polled; check the interrupt settings of its core",
+		     size, memory_of(t));
+	else if (!t->verifier.is_known)
 		check_end(
 			r, VERDICT_UNKNOWN,
-			"%s reached %s memory, but are not the test pattern, so their values were "
-			"not checked; to check them, have the card send the pattern",
-			size, t->memory);
-	else if (!right && was_round_trip)
-		check_end(r, VERDICT_FAILED,
-			  "byte %" PRIu64 " came back changed from card address %#" PRIx64
-			  "; check that --card-address and --size name plain memory. Otherwise, %s",
-			  t->first_wrong, t->d->card_address, suspect);
-	else if (!right)
-		check_end(r, VERDICT_FAILED,
-			  "the card sends the test pattern, but byte %" PRIu64
-			  " in %s memory is wrong; %s",
-			  t->first_wrong, t->memory, suspect);
-	else if (was_round_trip)
+			"%s reached %s memory, but are neither the test pattern nor a counter, so "
+			"their values were not checked%s",
+			size, memory_of(t),
+			*advice ? advice : "; to check them, have the card send either");
+	else if (is_round_trip(t->card))
 		check_end(r, VERDICT_OK,
 			  "%s went from %s memory to card address %#" PRIx64
 			  " and back, and every byte is right",
-			  size, t->memory, t->d->card_address);
+			  size, memory_of(t), t->d->card_address);
 	else
-		check_end(r, VERDICT_OK,
-			  "%s of the test pattern reached %s memory%s, and every byte is right",
-			  size, t->memory, t->card->on_pci ? "" : " by software, with no DMA");
+		check_end(r, VERDICT_OK, "%s of %s reached %s memory%s, and every byte is right%s",
+			  size, verifier_subject(&t->verifier, subject), memory_of(t),
+			  !t->card->on_pci ? " by software, with no DMA" :
+			  t->sends	   ? " through a loopback" :
+					     "",
+			  advice);
+}
+
+static bool has_wrong_bytes(const struct trial *t)
+{
+	return t->unwritten || (t->verifier.is_known && t->verifier.corrupt);
+}
+
+static void judge(struct report *r, const struct trial *t, const struct trial *host)
+{
+	fact_text(r, "method",
+		  is_round_trip(t->card) ? "round trip" :
+		  t->sends		 ? "loopback" :
+					   "capture");
+	if (t->err) {
+		fact_text(r, "cause", t->err == -EIO ? "card" : "");
+		check_end_by_error(r, VERDICT_FAILED, t->error,
+				   t->err == -EIO ? "see device.engines and dmesg" :
+						    "check --channel and --size, and see dmesg");
+		return;
+	}
+
+	fact_count(r, "bytes", t->moved);
+	fact_count(r, "unwritten_bytes", t->unwritten);
+	fact_bool(r, "verified", trial_is_right(t));
+	if (t->moved < sizeof(uint64_t))
+		judge_silence(r, t);
+	else if (has_wrong_bytes(t) || (!t->verifier.is_known && trial_is_right(host)))
+		judge_wrong_bytes(r, t, !host->err && host->moved && !has_wrong_bytes(host));
+	else
+		judge_arrival(r, t);
 }
 
 /* Returns NULL, or why there can be no transfer. */
-static const char *obstacle(const struct card *card, bool is_round_trip)
+const char *transfer_obstacle(const struct card *card)
 {
 	if (!card->bound)
 		return "the card has no peerdma driver; see device.driver";
 	if (card->info.capabilities & PEERDMA_CAN_USER_DRIVE || (card->on_pci && !*card->info.node))
 		return "only the card's own driver can make it move data; run that in place of "
 		       "--transfer";
-	if (is_round_trip && card_is_in_use(card))
+	if (is_round_trip(card) && card_is_in_use(card))
 		return "a program has the card open, so its memory was left alone; end that first";
-	if (!is_round_trip && !card->info.capture_channels)
+	if (!is_round_trip(card) && !card->info.capture_channels)
 		return "the card only takes data, so nothing can be checked here; try peerdma play";
 	return NULL;
 }
 
-static void check_transfer(struct doctor *d, const struct card *card, const char *gpu)
+enum source examine_transfers(struct doctor *d, const struct card *card, const struct gpu *gpu,
+			      bool may_send)
 {
-	bool is_round_trip = card->info.capabilities & PEERDMA_CAN_TRANSFER;
-	const char *problem = obstacle(card, is_round_trip);
-	struct trial t = {
+	const char *obstacle = transfer_obstacle(card);
+	struct trial host = {
 		.d = d,
 		.card = card,
-		.gpu = gpu,
-		.memory = gpu ? "GPU" : "host",
-		.size = d->size.bytes ? d->size.bytes :
-			is_round_trip ? DEFAULT_ROUND_TRIP :
-					DEFAULT_FRAME,
-		.first_wrong = UINT64_MAX,
+		.may_send = may_send && d->channel < card->info.playback_channels,
+		.sends = d->loopback,
 	};
-	int err;
+	struct trial peer = host;
+	struct report *r = &d->report;
 
-	if (problem) {
-		check_end(&d->report, VERDICT_FAILED, "%s", problem);
-		return;
-	}
+	if (!obstacle)
+		trial_run(&host);
+	peer.gpu = gpu->number;
+	peer.sends = host.sends;
+	if (!obstacle && gpu->in_cuda)
+		trial_run(&peer);
 
-	fact_text(&d->report, "method", is_round_trip ? "round trip" : "capture");
-	err = peerdma_device_open(d->ctx, card->info.name, &t.dev);
-	if (!err)
-		err = is_round_trip ? round_trip(&t) : capture(&t);
-	if (err > 0)
-		check_end(&d->report, VERDICT_FAILED, "out of memory; give a smaller --size");
-	else if (err)
-		check_end_by_library(&d->report, VERDICT_FAILED,
-				     "check --channel and --size, and see dmesg");
+	check_begin(r, "transfer.gpu");
+	if (!gpu->in_cuda)
+		check_end(r, VERDICT_SKIPPED, "CUDA shows no GPU");
+	else if (obstacle)
+		check_end(r, VERDICT_FAILED, "%s", obstacle);
 	else
-		judge(&t, is_round_trip);
+		judge(r, &peer, &host);
 
-	peerdma_buffer_release(t.buf);
-	peerdma_device_close(t.dev);
-	free(t.noise);
-	free(t.data);
-}
-
-/* If the transfer to host memory works and the one to the GPU fails, the PCIe path is at fault. */
-void examine_transfers(struct doctor *d, const struct card *card, const struct gpu *gpu)
-{
-	check_begin(&d->report, "transfer.gpu");
-	if (gpu->in_cuda)
-		check_transfer(d, card, gpu->number);
+	check_begin(r, "transfer.host");
+	if (obstacle)
+		check_end(r, VERDICT_FAILED, "%s", obstacle);
 	else
-		check_end(&d->report, VERDICT_SKIPPED, "CUDA shows no GPU");
+		judge(r, &host, &host);
 
-	check_begin(&d->report, "transfer.host");
-	check_transfer(d, card, NULL);
+	if (!trial_is_right(&host))
+		return SOURCE_NONE;
+	return is_round_trip(card) ? SOURCE_MEMORY :
+	       host.sends	   ? SOURCE_LOOPBACK :
+				     SOURCE_FREE_RUNNING;
 }

@@ -10,6 +10,7 @@ report() {
 
 report list
 report doctor xdma0 --transfer --size 4K
+report doctor xdma0 --report /dev/null --yes --size 4K 2>/dev/null
 report capture xdma0 --frames 1 --frame-size 64K --verify
 report play xdma0 --frames 1 --frame-size 64K
 report bench memory --samples 1
@@ -18,7 +19,7 @@ report bench memory --samples 1
 report bench copy --device none || true
 
 peerdma capture xdma0 --frame-size 64K >/dev/null &
-until peerdma status | grep -q ^PID; do
+until peerdma status --json | grep -q '"age_seconds": [0-9]'; do
 	kill -0 $!
 done
 report status

@@ -45,7 +45,6 @@ CASE(good_sizes)
 	}
 	EQ(size.width, 1920);
 	EQ(size.height, 1080);
-	EQ(size.depth, 2);
 }
 
 CASE(bad_sizes)
