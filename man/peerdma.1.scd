@@ -17,8 +17,8 @@ peerdma - stream frames between PCIe devices and GPU memory
 
 # DESCRIPTION
 
-*peerdma* checks a machine, tries out a card, records or plays its frames, and
-shows who has memory pinned. It is built on the library that *peerdma*(7)
+*peerdma* checks a machine, brings up a card, records or plays its frames, and
+shows what each stream is doing. It is built on the library that *peerdma*(7)
 describes.
 
 # COMMANDS

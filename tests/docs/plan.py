@@ -23,8 +23,10 @@ from ways import (
 )
 
 # The card is 01:00.0, the GPU 02:00.0, the drive 03:00.0 and the LitePCIe card 04:00.0.
+# xdma1 is memory-mapped.
 MACHINE = [
     *("--tests", "--card", "c2h=4", "--device", "nvme", "--device", "litepcie"),
+    *("--device", "lab-xdma,mode=mm"),
     *("--module", "my-driver", "--module", ROOT / "tests/lab/gpu-consumer"),
     *("--program", "my-test.c", "--program", "program.c"),
 ]
@@ -116,6 +118,25 @@ RULES = [
         {"0000:03:00.0": "0000:04:00.0", "csr.csv": "/etc/lab/litepcie0/csr.csv"},
         "is litepcie0",
     ),
+    Rule("sudo peerdma bind .* xdma", in_guest, {"03:00.0": "01:00.0"}, "at each boot"),
+    Rule("sudo peerdma rescan", in_guest, prints="is camera under"),
+    Rule("peerdma reg camera 0x0$", in_guest, prints="0x6c616278"),
+    # The lab's logic raises an interrupt at this register, and lowers it at the next.
+    Rule(
+        "peerdma irq",
+        in_guest,
+        {"peerdma": "peerdma reg camera 0x10 1; peerdma", " 5": " 5; peerdma reg camera 0x14 1"},
+    ),
+    Rule("peerdma status --watch", in_guest, {"--watch": "--watch | head -n 4 || true"}, "DEVICE"),
+    Rule("sudo peerdma doctor .* --report", in_guest, {"sudo": "echo y |"}, "ok       safety.kill"),
+    # Xilinx's module is not in the lab.
+    Rule("sudo rmmod xdma", in_guest, {"xdma": "peerdma-xdma"}),
+    Rule(
+        "echo .* sudo tee /etc/",
+        in_guest,
+        {"echo": "mkdir -p /etc/modprobe.d /etc/modules-load.d; echo"},
+    ),
+    Rule("dd if=/dev/xdma0", in_guest, prints="1+0 records out"),
     Rule("peerdma capture.* --frames 1000 .*--verify", in_guest, {"1000": "10"}, CHECKED),
     Rule(r"peerdma capture.* \| analyse", in_guest, {"03:00.0": "01:00.0 -n 2"}, "8388608"),
     Rule("peerdma capture.* --verify", in_guest, prints=CHECKED),

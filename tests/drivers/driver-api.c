@@ -173,7 +173,8 @@ CASE(stop_learns_why_and_finds_the_drivers_pointer)
 
 CASE(a_cpu_that_is_held_up_takes_none_of_the_engines_time)
 {
-	start("stall_ms=2100"); /* past the driver's stop timeout */;
+	start("stall_ms=2100"); /* past the driver's stop timeout */
+	;
 	OK(map(pages_alloc(MIB), STEP_PLAIN));
 	peerdma_write32(registers, GRABBER_SLOW_STOP_MS, 30);
 	run();
