@@ -71,6 +71,9 @@ int xdma_engine_reset(struct xdma_channel *ch)
 	if (err)
 		return err;
 
+	/* Xilinx's driver, which may come next, would leave this on and give the engine no credits. */
+	writel(XDMA_COMMON_BIT(ch->h2c, ch->index),
+	       xdma_reg(ch->card, XDMA_COMMON, XDMA_CREDIT_MODE + XDMA_CLEAR));
 	ch->state = XDMA_IDLE;
 	ch->reaches = NULL;
 	ch->started = false;
