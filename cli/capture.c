@@ -33,7 +33,7 @@ struct capture {
 	uint64_t unfinished; /* bytes that the card gave of a frame that it did not finish */
 
 	uint8_t *packet; /* its pieces so far, for --verify */
-	struct verifier verifier;
+	struct verifier *verifier;
 };
 
 static bool is_framed(const struct capture *c)
@@ -55,10 +55,12 @@ static bool verify_slot(struct capture *c, const struct peerdma_frame *frame, co
 			return false;
 		}
 		memcpy(grown + c->open_bytes, data, frame->length);
-		data = c->packet = grown;
+		c->packet = grown;
+		if (!(frame->flags & PEERDMA_FRAME_PARTIAL))
+			verify(c->verifier, frame, c->packet, length);
+	} else {
+		verify(c->verifier, frame, data, length);
 	}
-	if (!(frame->flags & PEERDMA_FRAME_PARTIAL))
-		verify(&c->verifier, frame, data, length);
 	return true;
 }
 
@@ -186,7 +188,7 @@ static void close_file(struct capture *c)
 
 static uint64_t dropped(const struct capture *c)
 {
-	return c->s.stats.lost + c->verifier.missing + c->discarded;
+	return c->s.stats.lost + c->verifier->missing + c->discarded;
 }
 
 static void report(const struct capture *c, FILE *file)
@@ -199,23 +201,23 @@ static void report(const struct capture *c, FILE *file)
 		json_open(&json, NULL, '{');
 		session_report_json(&c->s, &json);
 		json_bool(&json, "verified", c->verify);
-		json_count(&json, "corrupt", c->verifier.corrupt);
+		json_count(&json, "corrupt", c->verifier->corrupt);
 		json_count(&json, "dropped", dropped(c));
 		json_count(&json, "short", c->shorts);
 		json_count(&json, "long", c->longs);
 		json_count(&json, "dropped_bytes", c->s.stats.lost_bytes + c->discarded_bytes);
 		json_count(&json, "unfinished_bytes", unfinished);
 		json_bool(&json, "cut", c->s.stats.flags & PEERDMA_STATS_CUT);
-		json_count(&json, "counter_bits", 8ULL * c->verifier.width);
+		json_count(&json, "counter_bits", 8ULL * c->verifier->width);
 		json_close(&json, '}');
 		return;
 	}
 
 	session_report(&c->s, file, "Captured", "into");
-	if (c->verifier.width)
-		fprintf(file, "The data is %s\n", verifier_subject(&c->verifier, subject));
+	if (c->verifier->width)
+		fprintf(file, "The data is %s\n", verifier_subject(c->verifier, subject));
 	if (c->verify)
-		fprintf(file, "Every byte checked: %" PRIu64 " corrupt, ", c->verifier.corrupt);
+		fprintf(file, "Every byte checked: %" PRIu64 " corrupt, ", c->verifier->corrupt);
 	fprintf(file, "%" PRIu64 " dropped, %" PRIu64 " times without a slot\n", dropped(c),
 		c->s.stats.starved);
 	if (unfinished)
@@ -259,7 +261,7 @@ static void judge_sizes(struct capture *c)
 static void judge_losses(struct capture *c)
 {
 	struct session *s = &c->s;
-	uint64_t lost = s->stats.lost - c->lost_before + c->verifier.missing;
+	uint64_t lost = s->stats.lost - c->lost_before + c->verifier->missing;
 
 	if (c->lost_bytes_before && !c->drop)
 		complain("the first %" PRIu64
@@ -292,7 +294,7 @@ static void judge_losses(struct capture *c)
 
 static void judge_data(struct capture *c)
 {
-	const struct verifier *v = &c->verifier;
+	const struct verifier *v = c->verifier;
 	char subject[64];
 
 	if (c->verify && !c->loopback && !c->s.frames && c->s.timed_out &&
@@ -356,7 +358,8 @@ static void check_arguments(const struct command *command, struct capture *c)
 
 int run_capture(const struct command *command, char **argv)
 {
-	struct capture c = { 0 };
+	struct verifier verifier = { 0 };
+	struct capture c = { .verifier = &verifier };
 	const struct argument options[] = {
 		DEVICE_OPERAND(c.s.device),
 		SESSION_OPTIONS(c.s),

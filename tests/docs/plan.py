@@ -23,10 +23,10 @@ from ways import (
 )
 
 # The card is 01:00.0, the GPU 02:00.0, the drive 03:00.0 and the LitePCIe card 04:00.0.
-# xdma1 is memory-mapped.
+# A memory-mapped card at 05:00.0 has no driver until a snippet needs it.
 MACHINE = [
     *("--tests", "--card", "c2h=4", "--device", "nvme", "--device", "litepcie"),
-    *("--device", "lab-xdma,mode=mm"),
+    *("--device", "lab-xdma,mode=mm,device-id=0x1234"),
     *("--module", "my-driver", "--module", ROOT / "tests/lab/gpu-consumer"),
     *("--program", "my-test.c", "--program", "program.c"),
 ]
@@ -119,6 +119,12 @@ RULES = [
         "is litepcie0",
     ),
     Rule("sudo peerdma bind .* xdma", in_guest, {"03:00.0": "01:00.0"}, "at each boot"),
+    Rule(
+        "peerdma copy xdma1 --to-card",
+        in_guest,
+        {"peerdma": "peerdma bind 05:00.0 --driver xdma --name xdma1; peerdma"},
+    ),
+    Rule("peerdma copy", in_guest, {"4K": "4K; peerdma unbind xdma1"}, "Copied 4096 bytes"),
     Rule("sudo peerdma rescan", in_guest, prints="is camera under"),
     Rule("peerdma reg camera 0x0$", in_guest, prints="0x6c616278"),
     # The lab's logic raises an interrupt at this register, and lowers it at the next.

@@ -48,7 +48,8 @@ static void finish_frame(int fd)
 CASE(frames_reach_host_and_gpu_memory_in_order)
 {
 	int fd = open_source(PLAIN, 0, FRAME, 0);
-	char *memories[] = { pages_alloc(FRAME), gpu_alloc(ALLOCATION), malloc(FRAME + 1) + 1 };
+	char *memories[] = { pages_alloc(FRAME), gpu_alloc(ALLOCATION),
+			     pages_alloc(2 * FRAME) + 1 };
 	uint64_t next = read_frame(fd, memories[0], FRAME) + 1;
 
 	for (unsigned i = 0; i < 9; i++)
