@@ -134,6 +134,9 @@ int run_bind(const struct command *command, char **argv)
 	if ((permanent && check_may_move(&b.fn, true)) || bind_function(&b))
 		return EXIT_FAILURE;
 	show_binding(&b.fn);
+	if (!permanent && rule_differs(b.fn.address, driver))
+		complain(
+			"the next boot brings back its earlier binding; add --permanent to keep this one");
 	return permanent ? rule_write(&b.fn, driver, b.csr) : EXIT_SUCCESS;
 }
 

@@ -58,6 +58,8 @@ static bool verify_slot(struct capture *c, const struct peerdma_frame *frame, co
 		c->packet = grown;
 		if (!(frame->flags & PEERDMA_FRAME_PARTIAL))
 			verify(c->verifier, frame, c->packet, length);
+	} else if (c->s.continuous) {
+		verify_unframed(c->verifier, frame, data, c->s.frame_size.bytes);
 	} else {
 		verify(c->verifier, frame, data, length);
 	}
@@ -152,6 +154,8 @@ static void capture_frames(struct capture *c)
 	if (c->loopback &&
 	    sender_open(&c->sender, s->dev, s->frame_size.bytes, (unsigned)s->channel))
 		session_fail_of_library(s);
+	if (c->loopback)
+		verify_only(c->verifier, c->sender.first);
 	if (s->failed || !session_start(s))
 		return;
 
@@ -300,6 +304,10 @@ static void judge_data(struct capture *c)
 	if (c->verify && !c->loopback && !c->s.frames && c->s.timed_out &&
 	    c->s.channel < c->s.device_info.playback_channels)
 		complain("if the design is a loopback, add --loopback");
+	if (v->phase)
+		complain("the stream began in mid-frame, so its first %zu and last %" PRIu64
+			 " bytes were not checked",
+			 v->phase, c->s.frame_size.bytes - v->phase);
 	if (!v->corrupt)
 		return;
 	session_fail(&c->s,
@@ -308,9 +316,11 @@ static void judge_data(struct capture *c)
 		     v->corrupt, verifier_subject(v, subject), v->first_fault.frame,
 		     v->first_fault.offset, v->first_fault.bytes);
 	if (v->first_fault.frame_size)
-		complain("the source begins anew there, with no tlast; give --frame-size %zu "
-			 "--continuous",
-			 v->first_fault.frame_size);
+		complain("%s", framing_advice(v->first_fault.frame_size, (char[192]){ 0 }));
+	else if (c->loopback && v->corrupt == v->frames)
+		complain(
+			"no frame came back as it was sent; if the design has a source of its own, "
+			"leave out --loopback");
 }
 
 static int judge(struct capture *c)
@@ -410,6 +420,7 @@ int run_capture(const struct command *command, char **argv)
 	if (c.file.name)
 		close_file(&c);
 	free(c.packet);
+	free(verifier.head);
 
 	status = judge(&c);
 	report(&c, reader);

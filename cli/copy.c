@@ -30,6 +30,7 @@ struct copy {
 	struct peerdma_mapping *map;
 	struct peerdma_transfer_queue *queue;
 	uint8_t *data; /* room for a piece */
+	size_t lead;   /* bytes in the buffer before the piece */
 	uint64_t done;
 };
 
@@ -82,10 +83,12 @@ static int transfer(struct copy *c, size_t *length)
 	size_t asked = *length;
 	int err, cause = 0;
 
-	/* What a card that is not coherent writes must end on a cache line. */
-	if (c->from_card && !c->fifo && !(c->card.info.capabilities & PEERDMA_CAN_SKIP_SYNC))
-		asked = roundup(asked, CACHE_LINE);
-	err = peerdma_transfer_queue_submit(c->queue, c->map, 0, asked, address, NULL);
+	/* A card that is not coherent must write whole cache lines. Its memory ends on one too. */
+	if (c->from_card && !c->fifo && !(c->card.info.capabilities & PEERDMA_CAN_SKIP_SYNC)) {
+		c->lead = address % CACHE_LINE;
+		asked = roundup(c->lead + asked, CACHE_LINE);
+	}
+	err = peerdma_transfer_queue_submit(c->queue, c->map, 0, asked, address - c->lead, NULL);
 	if (!err)
 		err = peerdma_transfer_queue_wait(c->queue, timeout_in_ms(c->timeout), &result);
 	if (err == -ETIMEDOUT || err == -EINTR) {
@@ -94,7 +97,7 @@ static int transfer(struct copy *c, size_t *length)
 		err = peerdma_transfer_queue_wait(c->queue, 0, &result);
 	}
 
-	*length = MIN(*length, result.done);
+	*length = MIN(*length, result.done - MIN(result.done, c->lead));
 	if (err == -ECANCELED && cause == -ETIMEDOUT)
 		return complain("%s did not finish at %#" PRIx64 " in %g s; %s, or raise --timeout",
 				c->device, address, c->timeout,
@@ -125,7 +128,7 @@ static int fetch_piece(struct copy *c, size_t *length)
 
 	if (!*length)
 		return status;
-	if (peerdma_buffer_download(c->buf, 0, c->data, *length))
+	if (peerdma_buffer_download(c->buf, c->lead, c->data, *length))
 		return complain_of_library();
 	return write_piece(c, *length) ?: status;
 }
@@ -155,7 +158,7 @@ static int open_card(const struct command *command, struct copy *c)
 			 (c->fifo ? PEERDMA_TRANSFER_FIFO : 0),
 		.channel = (uint32_t)c->channel,
 	};
-	size_t size = c->size ? roundup(MIN(c->size, PIECE), CACHE_LINE) : PIECE;
+	size_t size = roundup(c->size ? MIN(c->size, PIECE) : PIECE, CACHE_LINE) + CACHE_LINE;
 	unsigned flags = c->gpu ? 0 : PEERDMA_ALLOC_OR_HOST;
 	int err = open_named(command, c->device, &c->card);
 

@@ -74,6 +74,8 @@ static void examine_in_motion(struct doctor *d, const struct card *card, const s
 		source = examine_transfers(d, card, gpu, agreed);
 	if (is_for_report)
 		examine_safety(d, card, gpu, source, agreed);
+	if (card->bound && card->on_pci)
+		examine_engines(d, card, source != SOURCE_NONE);
 }
 
 static void examine(struct doctor *d, const struct card *card)
@@ -88,8 +90,6 @@ static void examine(struct doctor *d, const struct card *card)
 	if (d->bug_report && card->on_pci)
 		bug_report_add_card(d, card);
 	examine_in_motion(d, card, gpu);
-	if (card->bound && card->on_pci)
-		examine_engines(d, card);
 }
 
 static void examine_if_card(const struct pci_function *fn, void *arg)
@@ -218,9 +218,10 @@ int run_doctor(const struct command *command, char **argv)
 	bool found;
 
 	parse_options(command, options, argv);
-	/* In "--report xdma0" the word is the device. */
+	/* In "--report xdma0" the word is the device. A file's name has a dot or a slash. */
 	if (d.bug_report && !d.device &&
-	    (card_find(d.bug_report, &card) || pd_pci_address(d.bug_report, card.fn.address))) {
+	    ((*d.bug_report && !strpbrk(d.bug_report, "./")) || card_find(d.bug_report, &card) ||
+	     pd_pci_address(d.bug_report, card.fn.address))) {
 		d.device = d.bug_report;
 		d.bug_report = "";
 	}

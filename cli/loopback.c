@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "cpu-clock.h"
 #include "loopback.h"
 
 #define SLOTS 2
@@ -20,6 +21,7 @@ int sender_open(struct sender *s, struct peerdma_device *dev, uint64_t frame_siz
 	size_t size;
 	int err = peerdma_stream_buffer_size(dev, &config, &size);
 
+	s->first = (uint64_t)nanoseconds();
 	if (!err)
 		err = peerdma_buffer_alloc(dev, NULL, size, PEERDMA_ALLOC_HOST, &s->buf);
 	if (!err)
@@ -34,7 +36,7 @@ int sender_queue(struct sender *s, int timeout_ms)
 
 	if (err)
 		return err;
-	peerdma_pattern_fill(frame->host_pointer, frame->length, s->sent++);
+	peerdma_pattern_fill(frame->host_pointer, frame->length, s->first + s->sent++);
 	return peerdma_stream_queue(s->stream, frame);
 }
 

@@ -9,6 +9,8 @@
 struct sender {
 	struct peerdma_buffer *buf;
 	struct peerdma_stream *stream;
+	uint64_t first; /* the number of its first frame: above any that a card or an earlier run
+			   has */
 	uint64_t sent;
 };
 

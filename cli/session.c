@@ -216,6 +216,8 @@ struct peerdma_frame *session_acquire(struct session *s)
 void session_close(struct session *s)
 {
 	s->ended = nanoseconds();
+	if (!s->started)
+		s->started = s->ended - 1;
 	if (s->stream) {
 		session_stop(s);
 		session_read_stats(s);

@@ -44,24 +44,35 @@ static size_t check_counter(const uint8_t *data, size_t length, unsigned width, 
 	return at;
 }
 
-/* The source is whatever explains the most of the frame's start. */
-static void recognise(struct verifier *v, const uint8_t *data, size_t length)
+/* Take the data for a counter, if one explains more than @best bytes from @at on. */
+static void recognise_counter(struct verifier *v, const uint8_t *data, size_t length, size_t at,
+			      size_t best)
 {
-	size_t sample = MIN(length, SAMPLE), best = peerdma_pattern_check(data, sample, NULL);
-
-	v->is_known = best >= MIN(length, PATTERN_PROOF) && length > sizeof(uint64_t);
 	for (unsigned width = 1; width <= MAX_WIDTH; width *= 2) {
-		uint64_t start = first_value(data, length, width);
-		size_t right = check_counter(data, sample, width, start);
+		uint64_t start = first_value(data + at, length - at, width);
+		size_t right = check_counter(data + at, length - at, width, start);
 
 		if (right > best && right >= MAX(MIN(length, PATTERN_PROOF), 3 * (size_t)width)) {
 			best = right;
 			v->is_known = true;
 			v->width = width;
-			v->first = start;
+			v->first = wrap(start - at / width, width);
 			v->may_run_on = v->may_restart = true;
 		}
 	}
+}
+
+/* The source is whatever explains the most of the frame's start, or else of what follows that. */
+static void recognise(struct verifier *v, const uint8_t *data, size_t length)
+{
+	size_t sample = MIN(length, SAMPLE), right = peerdma_pattern_check(data, sample, NULL);
+
+	v->is_known = right >= MIN(length, PATTERN_PROOF) && length > sizeof(uint64_t);
+	recognise_counter(v, data, sample, 0, right);
+	if (!v->is_known)
+		recognise_counter(v, data, sample, sample / 2 / MAX_WIDTH * MAX_WIDTH, 0);
+	v->next = v->width ? v->first : v->next;
+	v->is_in_step = v->is_known;
 }
 
 static void spell(const uint8_t *bytes, size_t count, char text[3 * SHOWN + 1])
@@ -179,11 +190,11 @@ static void verify_counter(struct verifier *v, const uint8_t *data, size_t lengt
 void verify(struct verifier *v, const struct peerdma_frame *frame, const uint8_t *data,
 	    size_t length)
 {
-	if (!v->is_known)
-		recognise(v, data, length);
 	/* The stream itself reports these losses, after which a counter can have any value. */
 	if (frame->lost || frame->flags & PEERDMA_FRAME_GAP)
 		v->is_in_step = false;
+	if (!v->is_known)
+		recognise(v, data, length);
 
 	if (v->width)
 		verify_counter(v, data, length);
@@ -191,6 +202,47 @@ void verify(struct verifier *v, const struct peerdma_frame *frame, const uint8_t
 		verify_pattern(v, frame->lost, data, length);
 	v->is_in_step &= !(frame->flags & PEERDMA_FRAME_LONG);
 	v->frames++;
+}
+
+void verify_only(struct verifier *v, uint64_t number)
+{
+	v->is_known = true;
+	v->next = number;
+}
+
+size_t find_pattern(const uint8_t *data, size_t length)
+{
+	for (size_t at = 0; at + PATTERN_PROOF <= length; at += sizeof(uint64_t))
+		if (peerdma_pattern_check(data + at, PATTERN_PROOF, NULL) == PATTERN_PROOF)
+			return at;
+	return 0;
+}
+
+void verify_unframed(struct verifier *v, const struct peerdma_frame *frame, const uint8_t *data,
+		     size_t frame_size)
+{
+	size_t head_size;
+
+	if (!v->frames && !v->head && frame->length == frame_size)
+		v->phase = find_pattern(data, frame_size);
+	if (!v->phase) {
+		verify(v, frame, data, frame->length);
+		return;
+	}
+
+	/* A loss breaks the frame that spans it, besides those that it counts. */
+	head_size = frame_size - v->phase;
+	if (v->head && frame->lost && v->next) {
+		v->next += frame->lost + 1;
+	} else if (v->head && !frame->lost) {
+		memcpy(v->head + head_size, data, MIN(v->phase, frame->length));
+		verify(v, frame, v->head, head_size + MIN(v->phase, frame->length));
+	}
+	v->head = v->head ?: malloc(frame_size);
+	if (!v->head)
+		exit(complain("out of memory"));
+	if (frame->length > v->phase)
+		memcpy(v->head, data + v->phase, frame->length - v->phase);
 }
 
 void verify_copy(struct verifier *v, const uint8_t *sent, const uint8_t *data, size_t length)
@@ -206,10 +258,26 @@ void verify_copy(struct verifier *v, const uint8_t *sent, const uint8_t *data, s
 		describe(fault, sent + right, data + right, MIN(length - right, SHOWN));
 }
 
+const char *framing_advice(size_t frame_size, char text[192])
+{
+	int used =
+		snprintf(text, 192, "its frames of %zu bytes end with no tlast, so ", frame_size);
+
+	if (frame_size % 64)
+		snprintf(
+			text + used, 192 - (size_t)used,
+			"capture with --continuous. For --verify, end them with tlast or make them a "
+			"multiple of 64 bytes");
+	else
+		snprintf(text + used, 192 - (size_t)used,
+			 "capture with --frame-size %zu --continuous", frame_size);
+	return text;
+}
+
 const char *verifier_subject(const struct verifier *v, char text[64])
 {
 	if (!v->width)
-		return v->is_known ? "the test pattern" : "the test pattern, and from any counter";
+		return v->is_known ? "the test pattern" : "the test pattern or a counter";
 	snprintf(text, 64, "a counter of %u bits%s", 8 * v->width,
 		 v->may_run_on ? "" : " that restarts with each frame");
 	return text;

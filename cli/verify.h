@@ -28,13 +28,27 @@ struct verifier {
 	/* A counter may run on from frame to frame, or begin each at its first value. */
 	uint64_t first;
 	bool may_run_on, may_restart, is_in_step;
+
+	/* For a stream with no tlast that began in the middle of one of the pattern's frames. */
+	size_t phase;  /* where in each slot a frame begins */
+	uint8_t *head; /* of the frame that ends in the next slot; the caller frees it */
 };
+
+/* The source is a loopback, and its first frame has this number. */
+void verify_only(struct verifier *v, uint64_t number);
+/* Where a frame of the pattern begins, or 0. */
+size_t find_pattern(const uint8_t *data, size_t length);
 
 /* @frame has the flags and the losses; the data may have been put together from several slots. */
 void verify(struct verifier *v, const struct peerdma_frame *frame, const uint8_t *data,
 	    size_t length);
+/* The same for a slot of a continuous stream, whose frames have @frame_size. */
+void verify_unframed(struct verifier *v, const struct peerdma_frame *frame, const uint8_t *data,
+		     size_t frame_size);
 /* For data that must come back as it was @sent. */
 void verify_copy(struct verifier *v, const uint8_t *sent, const uint8_t *data, size_t length);
+/* What to do about a source that begins anew after @frame_size bytes, with no tlast. */
+const char *framing_advice(size_t frame_size, char text[192]);
 /* Such as "the test pattern". */
 const char *verifier_subject(const struct verifier *v, char text[64]);
 

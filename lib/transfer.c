@@ -73,8 +73,8 @@ static int fail_transfer(int err, const struct pd_mapping *map, const struct pee
 		if (fifo)
 			return pd_fail(
 				err,
-				"the FIFO at %#llx of %s has stopped in mid-transfer, and the engine keeps the transfer's memory until it moves the rest; feed or drain the FIFO, or reset the card",
-				address, dev->name);
+				"the FIFO at %#llx of %s has stopped in mid-transfer after %llu bytes, and the engine keeps the transfer's memory: up to %llu more pass between the two when the FIFO moves, and reach no later transfer; let it move them, or reset the card",
+				address, dev->name, done, length - done);
 		return pd_fail(
 			err,
 			"an engine of %s has not stopped, and may still reach the transfer's memory; do not reuse that until the buffer's release gives 0",

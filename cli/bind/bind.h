@@ -29,6 +29,7 @@ int choose_name(const char *address, const char *name, bool force);
 /* rule.c */
 int rule_write(const struct pci_function *fn, const char *driver, const char *csr);
 bool rule_exists(const char *address);
+bool rule_differs(const char *address, const char *driver);
 int rule_remove(const char *address);
 
 #endif

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "../sysfs.h"
 #include "bind.h"
 
 #define RULE "/etc/udev/rules.d/70-peerdma-%s.rules"
@@ -111,6 +112,18 @@ bool rule_exists(const char *address)
 
 	snprintf(path, sizeof(path), RULE, address);
 	return !access(path, F_OK);
+}
+
+/* Whether the next boot will give the function another driver or name than it has now. */
+bool rule_differs(const char *address, const char *driver)
+{
+	char path[96], name[NAME_SIZE], words[128];
+
+	snprintf(path, sizeof(path), RULE, address);
+	chosen_name(address, name);
+	snprintf(words, sizeof(words), "--driver %s%s%s%s", driver, *name ? " --name " : "", name,
+		 strcmp(driver, "litepcie") ? "\"" : " --csr");
+	return rule_exists(address) && !sysfs_contains("", path, words);
 }
 
 int rule_remove(const char *address)

@@ -71,7 +71,8 @@ static void explain_denial(struct report *r, const char *node)
 		check_end(r, VERDICT_FAILED,
 			  "permission to open %s is denied to all but the group %s; log in again "
 			  "after: sudo usermod -aG %s %s",
-			  node, group->gr_name, group->gr_name, user ? user->pw_name : "USER");
+			  node, group->gr_name, group->gr_name,
+			  user && !r->copy ? user->pw_name : "$USER");
 }
 
 /* Ends the current check with whether this user may open @node, without opening it. */

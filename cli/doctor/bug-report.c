@@ -21,6 +21,7 @@
 
 #define DEFAULT_NAME "peerdma-report"
 #define MAX_NUMBER 1000
+#define MAC_LENGTH 17
 #define CONFIG_SIZE 4096
 
 static struct {
@@ -34,7 +35,8 @@ static struct {
 	size_t count;
 } out;
 
-/* Only lines that have one of these are taken from the log, the modules and the kernel's arguments.
+/* Only lines that have one of these are taken from the log, the interrupts and the kernel's
+ * arguments.
  */
 static const char *const topics[] = {
 	"peerdma", "xdma",     "litepcie",   "nvidia", "nvrm",	   "nvmap",   "iommu",
@@ -50,12 +52,24 @@ static bool is_on_topic(const char *text)
 	return false;
 }
 
-/* "root" names nobody, and is a word of PCIe. */
+/* A mask in place of such a word would spoil the report, and give the name away. */
+static bool is_everyday_word(const char *name)
+{
+	static const char words[] =
+		" root nvidia gpu cuda jetson tegra linux debian ubuntu host user "
+		"card fpga xilinx xdma peerdma pci pcie test ";
+	char word[sizeof(words)];
+
+	snprintf(word, sizeof(word), " %s ", name);
+	return strcasestr(words, word);
+}
+
 static void add_secret(const char *name, const char *mask)
 {
-	if (!name || !*name || !strcmp(name, "root") || out.count == ARRAY_SIZE(out.secrets))
+	if (!name || !*name || out.count == ARRAY_SIZE(out.secrets))
 		return;
-	snprintf(out.secrets[out.count].name, sizeof(out.secrets[0].name), "%s", name);
+	snprintf(out.secrets[out.count].name, sizeof(out.secrets[0].name), "%s%s",
+		 is_everyday_word(name) ? "home/" : "", name);
 	out.secrets[out.count++].mask = mask;
 }
 
@@ -74,11 +88,23 @@ static void gather_secrets(void)
 	add_secret(getlogin(), "USER");
 }
 
+static bool is_mac_address(const char *text, size_t size)
+{
+	for (size_t i = 0; i < MAC_LENGTH; i++)
+		if (i == size || (i % 3 == 2 ? text[i] != ':' : !isxdigit((unsigned char)text[i])))
+			return false;
+	return true;
+}
+
 /* Returns the length of a secret that is a whole word at @at, having written its mask; or 0. */
 static size_t mask_secret(const char *text, size_t at, size_t size)
 {
 	if (at && isalnum((unsigned char)text[at - 1]))
 		return 0;
+	if (is_mac_address(text + at, size - at)) {
+		fputs("MAC", out.file);
+		return MAC_LENGTH;
+	}
 	for (size_t i = 0; i < out.count; i++) {
 		size_t length = strlen(out.secrets[i].name), end = at + length;
 
@@ -149,8 +175,10 @@ static void add_machine(FILE *to)
 		if (is_on_topic(word) && strncmp(word, "root=", strlen("root=")) != 0)
 			fprintf(to, " %s", word);
 	fputc('\n', to);
-	add_files(to, "/proc", "{modules,interrupts}", "");
+	add_files(to, "/proc", "interrupts", "");
 	add_files(to, "/proc", "{sys/kernel/tainted,driver/nvidia/params}", NULL);
+	add_files(to, "/sys/module",
+		  "{peerdma*,nvidia*,nvmap,xdma,litepcie,gdrdrv}/{refcnt,version}", NULL);
 	add_files(to, "/sys/module", "peerdma*/{srcversion,parameters/*}", NULL);
 	fputc('\n', to);
 }

@@ -17,6 +17,9 @@
 #define IOMMU_PASSTHROUGH "iommu=pt"
 #endif
 
+/* Of a line of text that goes on below a finding. */
+#define DETAIL_INDENT 29
+
 #define VENDOR_NVIDIA 0x10de
 
 /* Findings with their remedies. Each takes the card's address. */
@@ -153,7 +156,7 @@ void examine_path(struct doctor *d, const struct card *card, const struct gpu *g
 
 /* health.c: before the card is opened, and after all that uses it */
 void check_state(struct report *r, const struct card *card);
-void examine_engines(struct doctor *d, const struct card *card);
+void examine_engines(struct doctor *d, const struct card *card, bool has_moved_data);
 
 /* What the transfers have shown of a card. */
 enum source {

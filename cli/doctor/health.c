@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: MIT
 /* Whether a card that has a driver works, and what its engines are doing. */
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "../card-state.h"
 #include "doctor.h"
 
-#define DETAIL_INDENT 29
+#define MAX_PATIENCE 60
 /* The kernel looks at an engine in quarantine ten times a second. */
-#define QUARANTINE_LOOK_US 250000
+#define QUARANTINE_LOOK 0.25
 
 void check_state(struct report *r, const struct card *card)
 {
@@ -64,14 +65,16 @@ static void check_engines(struct report *r, struct card_state *state)
 		report_text(r, "%*s%s\n", DETAIL_INDENT, "", lines[i]);
 }
 
-void examine_engines(struct doctor *d, const struct card *card)
+void examine_engines(struct doctor *d, const struct card *card, bool has_moved_data)
 {
+	double patience = has_moved_data ? MIN(d->timeout, MAX_PATIENCE) : QUARANTINE_LOOK;
 	struct report *r = &d->report;
 	struct card_state state;
 
 	card_state_read(&card->info, &state);
-	if (state.quarantined) {
-		usleep(QUARANTINE_LOOK_US);
+	/* A slow source takes a while to end the descriptor that the doctor itself has left. */
+	for (int looks = 0; state.quarantined && looks * QUARANTINE_LOOK < patience; looks++) {
+		usleep((useconds_t)(QUARANTINE_LOOK * 1e6));
 		card_state_read(&card->info, &state);
 	}
 	check_engines(r, &state);

@@ -12,9 +12,16 @@
 	"host memory passes, so the PCIe path loses peer-to-peer data: try " IOMMU_PASSTHROUGH \
 	", or a slot next to the GPU"
 
-/* Ends the check as failed, with its cause as a fact. */
-#define FAIL(r, cause, ...) \
-	(fact_text(r, "cause", cause), check_end(r, VERDICT_FAILED, __VA_ARGS__))
+#define LOGIC_REMEDY "look in the card's logic: it must hold its data while tready is low"
+#define REPEATS 2
+
+/* Ends the check as failed, with its cause. */
+#define FAIL(r, cause, ...)                                                 \
+	do {                                                                \
+		fact_text(r, "cause", cause);                               \
+		check_end(r, VERDICT_FAILED, __VA_ARGS__);                  \
+		report_text(r, "%*scause: %s\n", DETAIL_INDENT, "", cause); \
+	} while (0)
 
 static const char *memory_of(const struct trial *t)
 {
@@ -32,7 +39,13 @@ static void judge_silence(struct report *r, const struct trial *t)
 	const char *name = t->card->info.name;
 	bool has_sink = d->channel < t->card->info.playback_channels;
 
-	if (timeout_in_ms(d->timeout) < 0)
+	if (t->is_slow)
+		check_end(
+			r, VERDICT_UNKNOWN,
+			"%s moves data, but did not fill a frame of %zu bytes in %g s; give a smaller "
+			"--size, or raise --timeout",
+			name, t->size, d->timeout);
+	else if (timeout_in_ms(d->timeout) < 0)
 		FAIL(r, "source",
 		     "%s gave frames with next to no data; check what feeds channel %" PRIu64, name,
 		     d->channel);
@@ -44,7 +57,7 @@ static void judge_silence(struct report *r, const struct trial *t)
 	else
 		FAIL(r, "source",
 		     "%s gave no data in %g s; %sstart what feeds channel %" PRIu64
-		     ", or raise --timeout. Slow data with no tlast needs a smaller --size",
+		     ", or raise --timeout. Slow data may need a smaller --size",
 		     name, d->timeout,
 		     has_sink ? "if its design is a loopback, add --loopback. Otherwise " : "",
 		     d->channel);
@@ -72,6 +85,12 @@ static void judge_wrong_bytes(struct report *r, const struct trial *t, bool blam
 			     PATH_REMEDY :
 			     "check that --card-address and --size name plain memory, or give "
 			     "--fifo for an empty FIFO");
+	else if (t->sends)
+		FAIL(r, cause, "byte %zu in frame %" PRIu64 " is not what was sent (%s); %s",
+		     fault->offset, fault->frame, fault->bytes,
+		     blames_path ? PATH_REMEDY :
+				   "if the design has a source of its own, leave out --loopback. "
+				   "Otherwise " LOGIC_REMEDY);
 	else
 		FAIL(r, cause,
 		     "the card sends %s, but byte %zu in frame %" PRIu64
@@ -79,8 +98,7 @@ static void judge_wrong_bytes(struct report *r, const struct trial *t, bool blam
 		     verifier_subject(&t->verifier, subject), fault->offset, fault->frame,
 		     memory_of(t), fault->bytes,
 		     blames_path ? PATH_REMEDY :
-				   "host memory gets wrong bytes too, so look in the card's logic: "
-				   "it must hold its data while tready is low");
+				   "the fault does not follow the GPU's memory, so " LOGIC_REMEDY);
 }
 
 /* How to capture from this source, if that differs from frames of --size; after "; ". */
@@ -90,10 +108,7 @@ static void advise_framing(struct report *r, const struct trial *t, char *advice
 	if (t->frame_size)
 		fact_count(r, "frame_size", t->frame_size);
 	if (t->lacks_tlast && t->frame_size)
-		append(advice, size,
-		       "; its frames of %zu bytes end with no tlast, so capture with --frame-size %zu "
-		       "--continuous",
-		       t->frame_size, t->frame_size);
+		append(advice, size, "; %s", framing_advice(t->frame_size, (char[192]){ 0 }));
 	else if (t->lacks_tlast)
 		append(advice, size,
 		       "; no tlast came within %zu bytes, so capture with --continuous, or give a "
@@ -108,7 +123,7 @@ static void advise_framing(struct report *r, const struct trial *t, char *advice
 
 static void judge_arrival(struct report *r, const struct trial *t)
 {
-	char size[16], subject[64], advice[192] = "";
+	char size[16], subject[64], advice[256] = "";
 
 	human_size((double)t->moved, size);
 	if (!is_round_trip(t->card))
@@ -145,7 +160,7 @@ static bool has_wrong_bytes(const struct trial *t)
 	return t->unwritten || (t->verifier.is_known && t->verifier.corrupt);
 }
 
-static void judge(struct report *r, const struct trial *t, const struct trial *host)
+static void judge(struct report *r, const struct trial *t, bool blames_path)
 {
 	fact_text(r, "method",
 		  is_round_trip(t->card) ? "round trip" :
@@ -164,8 +179,8 @@ static void judge(struct report *r, const struct trial *t, const struct trial *h
 	fact_bool(r, "verified", trial_is_right(t));
 	if (t->moved < sizeof(uint64_t))
 		judge_silence(r, t);
-	else if (has_wrong_bytes(t) || (!t->verifier.is_known && trial_is_right(host)))
-		judge_wrong_bytes(r, t, !host->err && host->moved && !has_wrong_bytes(host));
+	else if (has_wrong_bytes(t))
+		judge_wrong_bytes(r, t, blames_path);
 	else
 		judge_arrival(r, t);
 }
@@ -185,6 +200,33 @@ const char *transfer_obstacle(const struct card *card)
 	return NULL;
 }
 
+static struct trial repeat(const struct trial *t)
+{
+	struct trial again = { .d = t->d, .card = t->card, .gpu = t->gpu, .sends = t->sends };
+
+	trial_run(&again);
+	return again;
+}
+
+/* A glitch in the logic hits whichever trial is running, so the difference must come each time. */
+static bool follows_the_gpu(struct trial *host, const struct trial *peer)
+{
+	if (host->err || !host->moved || has_wrong_bytes(host) || !has_wrong_bytes(peer))
+		return false;
+	for (int i = 0; i < REPEATS; i++) {
+		struct trial again = repeat(host);
+
+		if (has_wrong_bytes(&again)) {
+			*host = again;
+			return false;
+		}
+		again = repeat(peer);
+		if (!has_wrong_bytes(&again))
+			return false;
+	}
+	return true;
+}
+
 enum source examine_transfers(struct doctor *d, const struct card *card, const struct gpu *gpu,
 			      bool may_send)
 {
@@ -196,6 +238,7 @@ enum source examine_transfers(struct doctor *d, const struct card *card, const s
 		.sends = d->loopback,
 	};
 	struct trial peer = host;
+	bool blames_path;
 	struct report *r = &d->report;
 
 	if (!obstacle)
@@ -204,6 +247,7 @@ enum source examine_transfers(struct doctor *d, const struct card *card, const s
 	peer.sends = host.sends;
 	if (!obstacle && gpu->in_cuda)
 		trial_run(&peer);
+	blames_path = follows_the_gpu(&host, &peer);
 
 	check_begin(r, "transfer.gpu");
 	if (!gpu->in_cuda)
@@ -211,13 +255,13 @@ enum source examine_transfers(struct doctor *d, const struct card *card, const s
 	else if (obstacle)
 		check_end(r, VERDICT_FAILED, "%s", obstacle);
 	else
-		judge(r, &peer, &host);
+		judge(r, &peer, blames_path);
 
 	check_begin(r, "transfer.host");
 	if (obstacle)
 		check_end(r, VERDICT_FAILED, "%s", obstacle);
 	else
-		judge(r, &host, &host);
+		judge(r, &host, false);
 
 	if (!trial_is_right(&host))
 		return SOURCE_NONE;

@@ -99,15 +99,6 @@ static int round_trip(struct trial *t)
 	return 0;
 }
 
-/* Where the next frame of the pattern begins, in data that has none at its start. */
-static size_t find_pattern(const uint8_t *data, size_t length)
-{
-	for (size_t at = 0; at + PATTERN_PROOF <= length; at += WORD)
-		if (peerdma_pattern_check(data + at, PATTERN_PROOF, NULL) == PATTERN_PROOF)
-			return at;
-	return 0;
-}
-
 /* With no tlast, a slot may begin in the middle of one of the source's frames, and hold several. */
 static void check_frame(struct trial *t, const struct peerdma_frame *frame)
 {
@@ -126,7 +117,9 @@ static void check_frame(struct trial *t, const struct peerdma_frame *frame)
 		verify(&tried, frame, t->data + at, frame->length - at);
 		size = tried.first_fault.frame_size;
 		if (t->verifier.corrupt || !tried.corrupt || !size) {
-			t->verifier = tried;
+			/* Data that is not known may be the middle of a frame, and is no fault. */
+			if (tried.is_known)
+				t->verifier = tried;
 			return;
 		}
 		verify(&t->verifier, frame, t->data + at, size);
@@ -139,28 +132,34 @@ static void check_frame(struct trial *t, const struct peerdma_frame *frame)
 static int next_frame(struct trial *t, struct peerdma_stream *stream, struct sender *sender,
 		      struct peerdma_frame **frame)
 {
+	struct peerdma_stream_stats stats = { .size = sizeof(stats) };
 	int timeout_ms = timeout_in_ms(t->d->timeout), err = 0;
 
 	if (!t->sends) {
 		err = peerdma_stream_acquire(stream, timeout_ms, frame);
-		t->sends = err == -ETIMEDOUT && t->may_send && !t->moved;
+		if (err == -ETIMEDOUT && !t->moved && !peerdma_stream_get_stats(stream, &stats))
+			t->is_slow = stats.active_ns;
+		t->sends = err == -ETIMEDOUT && t->may_send && !t->moved && !t->is_slow;
 		if (!t->sends)
 			return err;
 	}
-	err = sender->stream ? 0 : sender_open(sender, t->dev, t->size, (unsigned)t->d->channel);
+	if (!sender->stream) {
+		err = sender_open(sender, t->dev, t->size, (unsigned)t->d->channel);
+		verify_only(&t->verifier, sender->first);
+	}
 	if (!err)
 		err = sender_send(sender, stream, timeout_ms);
 	return err ? err : peerdma_stream_acquire(stream, timeout_ms, frame);
 }
 
-/* No slot is queued again, so each frame lands on noise. After a cut frame, the next is anywhere.
+/* No slot is queued again, so each frame lands on noise. One known frame that is cut will do.
  */
 static int take_frames(struct trial *t, struct peerdma_stream *stream)
 {
 	struct sender sender = { 0 };
 	int err = 0;
 
-	for (int i = 0; !err && i < FRAMES && !t->lacks_tlast; i++) {
+	for (int i = 0; !err && i < FRAMES && !(t->lacks_tlast && t->verifier.is_known); i++) {
 		struct peerdma_frame *frame;
 
 		err = next_frame(t, stream, &sender, &frame);

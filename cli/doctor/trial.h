@@ -17,6 +17,7 @@ struct trial {
 	char error[512];
 	uint64_t moved, unwritten;
 	bool polled;
+	bool is_slow;		  /* data moved, but did not fill a frame in time */
 	struct verifier verifier; /* a round trip sets only is_known, corrupt and first_fault */
 	bool lacks_tlast;	  /* a frame did not end within @size */
 	size_t frame_size;	  /* of the source, if that is known to be other than @size */

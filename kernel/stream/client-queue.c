@@ -53,7 +53,7 @@ static const struct pd_object_ops client_object_ops = {
 static int check_params(struct peerdma_device *dev, const struct peerdma_queue_params *params)
 {
 	/* A user-driven device has no driver to take the requests. */
-	if (!dev->ops->queue_open)
+	if (dev->desc.user_driven)
 		return -EOPNOTSUPP;
 	if (dev->desc.memory_mapped)
 		return params->flags & ~PEERDMA_STREAM_PLAYBACK ? -EOPNOTSUPP : 0;
@@ -67,6 +67,7 @@ struct peerdma_queue *peerdma_queue_open(struct peerdma_client *client,
 		.frame_size = desc->frame_size,
 		.channel = desc->channel,
 		.flags = desc->flags,
+		.waits_for_hooks = true,
 		.fifo = desc->fifo,
 		.joins_packet = desc->joins_packet,
 	};

@@ -10,6 +10,7 @@ report() {
 
 report list
 report doctor xdma0 --transfer --size 4K
+peerdma reg xdma0 8 2000000
 report doctor xdma0 --report /dev/null --yes --size 4K 2>/dev/null
 report capture xdma0 --frames 1 --frame-size 64K --verify
 report play xdma0 --frames 1 --frame-size 64K

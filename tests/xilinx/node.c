@@ -91,13 +91,14 @@ static void ignore(int number)
 }
 
 /* It comes again and again, in case the first is too early for the call. */
-void interrupt_soon(void)
+void interrupt_soon(int flags)
 {
 	static timer_t timer;
 	const struct timespec period = { .tv_nsec = 50000000 };
 	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1 };
 
-	OK(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore }, NULL));
+	OK(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore, .sa_flags = flags },
+		     NULL));
 	OK(timer_create(CLOCK_MONOTONIC, &event, &timer));
 	OK(timer_settime(timer, 0, &(struct itimerspec){ period, period }, NULL));
 }

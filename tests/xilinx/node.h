@@ -37,8 +37,8 @@ void fetch(void *to, const void *from, size_t size);
 void store(void *to, const void *from, size_t size);
 /* Returns the frame's number. */
 uint64_t check_pattern(const void *memory, size_t size);
-/* Have a signal come soon, with a handler that does not restart calls. */
-void interrupt_soon(void);
+/* Have a signal come soon, with a handler that has these SA_ flags. */
+void interrupt_soon(int flags);
 
 /* A read() or write() in a thread of its own. */
 struct call {

@@ -157,7 +157,7 @@ CASE(a_read_that_gives_up_on_a_silent_source_leaves_its_buffer_alone_and_loses_n
 	set_timeouts(1);
 	EQ(result_of(read(fd, first, FRAME)), -ETIMEDOUT);
 	set_timeouts(0);
-	interrupt_soon();
+	interrupt_soon(0);
 	EQ(result_of(read(fd, first, FRAME)), -EINTR);
 	signal(SIGUSR1, SIG_IGN);
 
@@ -165,6 +165,34 @@ CASE(a_read_that_gives_up_on_a_silent_source_leaves_its_buffer_alone_and_loses_n
 	EQ(read_frame(fd, second, FRAME), last + 1);
 	CHECK(is_marked(first, FRAME));
 	EQ(logic_count(XDMA_USER_RESETS), resets);
+}
+
+CASE(signals_neither_cut_a_slow_frame_nor_put_the_timeout_off)
+{
+	int fd = open_source(PLAIN, 0, FRAME, 0);
+	char *memory = gpu_alloc(ALLOCATION);
+
+	set_timeouts(0);
+	set_logic(XDMA_USER_RATE, FRAME / 3);
+	interrupt_soon(SA_RESTART);
+	read_frame(fd, memory, FRAME);
+	set_logic(C2H(FLAGS), XDMA_FLAG_PAUSE);
+	set_timeouts(1);
+	EQ(result_of(read(fd, memory, FRAME)), -ETIMEDOUT);
+}
+
+CASE(a_packet_that_a_timeout_has_cut_does_not_pass_for_whole)
+{
+	int other = open_node(PLAIN, "c2h_1", O_RDONLY), fd = open_source(PLAIN, O_TRUNC, FRAME, 0);
+	char *pages = pages_alloc(FRAME);
+
+	/* A channel that is open and at rest does not hold the flush off. */
+	read_frame(other, pages, KIB);
+	set_timeouts(1);
+	set_logic(C2H(STALL_AFTER), 5 * KIB);
+	EQ(result_of(read(fd, pages, FRAME)), 5 * KIB);
+	EQ(result_of(read(fd, pages, FRAME)), -EIO);
+	finish_frame(fd);
 }
 
 CASE(a_source_that_falls_silent_gives_a_short_read)
@@ -190,16 +218,18 @@ CASE(a_source_that_falls_silent_gives_a_short_read)
 	check_pattern(whole, FRAME);
 }
 
-/* Returns with the engine in the middle of the call's memory, where it will stay. */
-static void get_stuck(struct call *call, void *memory)
+static struct call stalling_read(void *memory)
 {
-	*call = (struct call){
-		.fd = open_source(NO_FLUSH, 0, FRAME, XDMA_FLAG_RESUME),
-		.memory = memory,
-		.size = FRAME,
-	};
+	int fd = open_source(NO_FLUSH, 0, FRAME, XDMA_FLAG_RESUME);
+
 	set_timeouts(1);
 	set_logic(C2H(STALL_AFTER), 10 * KIB);
+	return (struct call){ .fd = fd, .memory = memory, .size = FRAME };
+}
+
+/* Returns with the engine in the middle of the call's memory, where it will stay. */
+static void get_stuck(struct call *call)
+{
 	call_begin(call);
 	await_a_waiting_call();
 	CHECK(!call->is_over);
@@ -221,7 +251,8 @@ CASE(a_read_does_not_return_while_the_engine_keeps_its_buffer)
 	long length;
 
 	need_direct_host_memory();
-	get_stuck(&call, pages);
+	call = stalling_read(pages);
+	get_stuck(&call);
 	set_logic(C2H(FLAGS), XDMA_FLAG_RESUME);
 	length = call_end(&call);
 	CHECK(length > (long)(10 * KIB));
@@ -238,7 +269,8 @@ CASE(a_free_under_a_stuck_read_ends_it_and_resets_nothing)
 	uint64_t resets;
 
 	need_discrete_gpu();
-	get_stuck(&call, gpu_alloc(ALLOCATION));
+	call = stalling_read(gpu_alloc(ALLOCATION));
+	get_stuck(&call);
 	resets = logic_count(XDMA_USER_RESETS);
 	gpu_free(call.memory);
 	EQ(call_end(&call), -ESTALE);
@@ -247,20 +279,21 @@ CASE(a_free_under_a_stuck_read_ends_it_and_resets_nothing)
 	EQ(logic_count(XDMA_USER_RESETS), resets);
 }
 
-CASE(a_kill_ends_a_stuck_read)
+CASE(a_kill_ends_a_stuck_read_and_whoever_shares_the_file_hears_of_it)
 {
+	struct call call = stalling_read(pages_alloc(FRAME));
 	pid_t child;
-	struct call call;
 
 	need_direct_host_memory();
 	child = fork();
 	if (!child) {
-		get_stuck(&call, pages_alloc(FRAME));
+		get_stuck(&call);
 		raise(SIGKILL);
 	}
 	EQ(wait_for(child), 128 + SIGKILL);
 	EQ(system_status().quarantined, 1);
-	finish_frame(open_node(NO_FLUSH, "c2h_0", O_RDWR));
+	EQ(result_of(read(call.fd, call.memory, FRAME)), -EIO);
+	finish_frame(call.fd);
 }
 
 CASE(a_free_under_a_running_read_lands_no_byte_in_freed_memory)
@@ -294,9 +327,13 @@ CASE(a_bad_buffer_costs_no_data)
 	int fd = open_source(PLAIN, 0, 4 * KIB, 0);
 	char *pages = pages_alloc(8 * KIB);
 	uint64_t last = read_frame(fd, pages, 4 * KIB);
+	char *pinned = pages_alloc(FRAME);
 
-	OK(mprotect(pages + 4 * KIB, 4 * KIB, PROT_READ));
-	EQ(result_of(read(fd, pages + 4 * KIB, 4 * KIB)), -EFAULT);
+	EQ(result_of(read(fd, pinned, FRAME)), FRAME);
+	last += FRAME / (4 * KIB);
+	OK(mprotect(memset(pinned, MARK, FRAME), FRAME, PROT_READ));
+	EQ(result_of(read(fd, pinned, FRAME)), -EFAULT);
+	CHECK(is_marked(pinned, FRAME));
 	EQ(result_of(write(fd, pages, 4 * KIB)), -EINVAL);
 	EQ(read_frame(fd, pages, 4 * KIB), last + 1);
 }

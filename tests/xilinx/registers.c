@@ -3,6 +3,7 @@
 #include <linux/aio_abi.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -96,6 +97,20 @@ CASE(an_events_node_gives_each_interrupt_once)
 	EQ(result_of(read(other, words, 4)), -EAGAIN);
 }
 
+CASE(an_edge_triggered_epoll_gets_each_interrupt)
+{
+	int fd = open_node(PLAIN, "events_1", O_RDONLY), epoll = epoll_create1(0);
+	struct epoll_event event = { EPOLLIN | EPOLLET };
+
+	OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
+	for (int i = 0; i < 3; i++) {
+		set_logic(XDMA_USER_IRQ_RAISE, 1 << 1);
+		EQ(epoll_wait(epoll, &event, 1, WAIT_MS), 1);
+		EQ(result_of(read(fd, &(uint32_t){ 0 }, 4)), 4);
+		set_logic(XDMA_USER_IRQ_ACK, 1 << 1);
+	}
+}
+
 CASE(what_is_left_out_is_refused_with_the_reason)
 {
 	int fd = open_node(MEMORY, "c2h_0", O_RDWR);
@@ -118,9 +133,8 @@ CASE(what_is_left_out_is_refused_with_the_reason)
 	OK(shell("dmesg | grep -q 'xdma1_c2h_0: AIO.* not offered'"));
 }
 
-CASE(open_files_outlive_their_card)
+CASE(open_files_outlive_their_card_and_its_driver)
 {
-	const char *address = pci_find(0x10ee, 0x7024, PLAIN);
 	int user = open_node(PLAIN, "user", O_RDWR), sink = open_node(PLAIN, "h2c_0", O_RDWR);
 	volatile uint32_t *registers = map_page(user, 0);
 	struct call calls[] = {
@@ -137,7 +151,7 @@ CASE(open_files_outlive_their_card)
 	call_begin(&calls[1]);
 	EVENTUALLY(logic_count(C2H(BYTES)) == 100 * KIB);
 
-	OK(shell("echo %s >/sys/bus/pci/drivers/peerdma-xdma/unbind", address));
+	OK(shell("rmmod peerdma_xdma"));
 	EQ(call_end(&calls[0]), 100 * KIB);
 	EQ(result_of(read(calls[0].fd, calls[0].memory, MIB)), -ENODEV);
 	CHECK(call_end(&calls[1]) < 0);
@@ -147,6 +161,6 @@ CASE(open_files_outlive_their_card)
 	CHECK(read_raises(registers, SIGBUS));
 	EQ(open_node(PLAIN, "user", O_RDWR), -ENOENT);
 
-	OK(shell("echo %s >/sys/bus/pci/drivers/peerdma-xdma/bind", address));
+	OK(shell("modprobe peerdma-xdma"));
 	EQ(read_register(open_node(PLAIN, "user", O_RDWR), 0), XDMA_USER_ID_VALUE);
 }

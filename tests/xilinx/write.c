@@ -57,7 +57,7 @@ CASE(a_write_that_times_out_has_sent_nothing)
 
 	set_timeouts(1);
 	EQ(result_of(write(fd, pages, LARGE)), -ETIMEDOUT);
-	interrupt_soon();
+	interrupt_soon(0);
 	set_timeouts(0);
 	EQ(result_of(write(fd, pages, KIB)), -EINTR);
 

@@ -78,6 +78,7 @@ struct peerdma_span {
  * @memory: holds all the slots of a program's stream; not known for other queues
  * @fifo: on a memory-mapped card, the address in the card stays the same throughout a job
  * @joins_packet: with PEERDMA_STREAM_PACKETS, the rest of a packet that is under way is wanted too
+ * @waits_for_hooks: no request is added while a hook that may sleep is running
  */
 struct peerdma_queue_params {
 	u64 frame_size;
@@ -89,6 +90,7 @@ struct peerdma_queue_params {
 	struct peerdma_span memory;
 	bool fifo;
 	bool joins_packet;
+	bool waits_for_hooks;
 };
 
 /**

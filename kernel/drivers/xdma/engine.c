@@ -339,7 +339,9 @@ void xdma_engine_take_events(struct xdma_channel *ch)
 		WRITE_ONCE(ch->event_jiffies, jiffies);
 		ch->unfetched_since = 0;
 	}
-	if (errors && !ch->errors && ch->state != XDMA_IDLE && status != U32_MAX)
+	/* A fenced card cannot fetch the descriptor that ends its list, which is no news. */
+	if (errors && !ch->errors && ch->state != XDMA_IDLE && status != U32_MAX &&
+	    !peerdma_device_is_fenced(ch->card->dev))
 		dev_info_ratelimited(&ch->card->pdev->dev, "%s channel %u failed, status %#x\n",
 				     ch->h2c ? "H2C" : "C2H", ch->index, status);
 	ch->errors |= errors;

@@ -219,6 +219,13 @@ static int poll_stop(struct xdma_channel *ch, unsigned int quiet_ms)
 	return moving ? PEERDMA_STOP_DRAINING : PEERDMA_STOP_WAITING;
 }
 
+/* A front end's capture between two requests. It gets no descriptor while the caller's hook runs. */
+static bool is_at_rest(struct xdma_channel *ch)
+{
+	return ch->params->waits_for_hooks && READ_ONCE(ch->state) == XDMA_RUNNING &&
+	       !READ_ONCE(ch->frames);
+}
+
 /* The flush timeout holds for the whole card, and would cut the frames of a capture that runs. */
 static bool may_flush(struct xdma_card *card)
 {
@@ -227,7 +234,9 @@ static bool may_flush(struct xdma_card *card)
 	for (i = 0; i < card->nr_channels; i++) {
 		struct xdma_channel *ch = card->channels[i];
 
-		if (!ch->h2c && (READ_ONCE(ch->started) || READ_ONCE(ch->state) == XDMA_HALTING))
+		if (ch->h2c || (READ_ONCE(ch->started) && is_at_rest(ch)))
+			continue;
+		if (READ_ONCE(ch->started) || READ_ONCE(ch->state) == XDMA_HALTING)
 			return false;
 	}
 	return true;

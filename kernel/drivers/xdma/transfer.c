@@ -43,7 +43,7 @@ static void complete_transfer(struct xdma_channel *ch)
 static void reap(struct xdma_channel *ch, int done)
 {
 	for (; done > 0; done--) {
-		struct xdma_issued meta = xdma_engine_reap(ch, 0);
+		struct xdma_issued meta = xdma_engine_reap(ch, xdma_issued(ch, ch->reaped)->length);
 
 		ch->moved += meta.length;
 		if (meta.last)
@@ -120,8 +120,13 @@ static int stop_locked(struct xdma_channel *ch)
 	if (ch->queue)
 		peerdma_queue_progress(ch->queue, ch->moved, 0);
 
+	if (err == -EBUSY)
+		err = why_busy(ch);
+	/* What has passed through a FIFO cannot be moved again, so it counts. */
+	if (err == PEERDMA_STOP_WAITING && ch->queue)
+		peerdma_queue_progress(ch->queue, ch->moved + xdma_engine_underway(ch), 0);
 	if (err)
-		return err == -EBUSY ? why_busy(ch) : err;
+		return err;
 
 	ch->state = XDMA_IDLE;
 	ch->reaches = NULL;

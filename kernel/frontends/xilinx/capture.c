@@ -22,6 +22,14 @@ struct reading {
 	struct xil_pin *pin;		/* or NULL */
 };
 
+/* A source may begin anew when its engine restarts. The short read must not pass for a whole packet. */
+static void note_cut(struct xil_file *f, struct reading *r)
+{
+	r->has_ended = true;
+	f->deferred = xil_explain(f->node, f->ends_at_packets ? -EIO : 0,
+				  "a read has ended in mid-packet, because the source was too slow");
+}
+
 /*
  * Xilinx's driver gives each page a descriptor, and the end of a packet closes one. So its reads run
  * on over the packets that fill their pages, and return whole data otherwise only if they end there.
@@ -30,8 +38,10 @@ static void note_end(struct xil_file *f, struct reading *r, const struct peerdma
 {
 	if (!(req->flags & PEERDMA_FRAME_PARTIAL))
 		r->has_ended = f->ends_at_packets || !IS_ALIGNED(r->done, SZ_4K);
+	else if (f->was_stopped)
+		note_cut(f, r);
 	else
-		r->has_ended = f->was_stopped;	/* a source may begin anew when its engine restarts */
+		r->has_ended = false;
 }
 
 /* Returns -EIO if data was lost between the last request and this one. */
@@ -85,6 +95,9 @@ static int abandon(struct xil_file *f, struct reading *r, int err)
 	}
 	if (r->pin && peerdma_mapping_check(r->pin->map) == -ESTALE)
 		return -ESTALE;
+	/* The caller is being killed, so whoever shares the file must hear of the loss. */
+	if (err == -EINTR)
+		f->deferred = -EIO;
 	return err == -EINTR || err == -ENODEV ? err : -EIO;
 }
 
@@ -154,6 +167,8 @@ static int finish_direct(struct xil_file *f, struct reading *r)
 		r->done += req->moved;
 		note_end(f, r, req);
 	}
+	if (cause && (is_empty || req->flags & PEERDMA_FRAME_PARTIAL))
+		note_cut(f, r);
 	r->has_ended |= !!cause;
 	return 0;
 }
@@ -242,4 +257,17 @@ ssize_t xil_capture(struct xil_file *f, char __user *buffer, size_t count)
 	if (r.done && (err == -EIO || err == -ENODEV))
 		f->deferred = err;
 	return r.done ?: err;
+}
+
+/* At a close, what no read has had is lost. A stop hands over what the bounce buffer has so far. */
+void xil_capture_end(struct xil_file *f)
+{
+	u64 unread = f->held;
+
+	if (f->armed && !f->failure) {
+		peerdma_queue_stop(f->queue);
+		unread = xil_is_back(&f->bounced) && !f->bounced.req.error ? f->bounced.req.moved : 0;
+	}
+	if (unread)
+		xil_explain(f->node, 0, "closed with %llu bytes that no read has had", unread);
 }

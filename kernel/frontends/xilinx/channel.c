@@ -13,7 +13,7 @@
 #include "abi.h"
 #include "xilinx.h"
 
-/* How long an engine gets to finish after a signal, and between two tries to stop it. */
+/* How long an engine may be silent after a signal, before it is stopped. */
 #define GRACE HZ
 
 static unsigned int h2c_timeout = 10;
@@ -103,26 +103,42 @@ static bool is_over(struct xil_file *f, struct xil_request *r)
 	return xil_is_back(r) || READ_ONCE(f->failure);
 }
 
+static long patience(struct xil_file *f)
+{
+	if (f->deadline == U64_MAX)
+		return MAX_SCHEDULE_TIMEOUT;
+	return max_t(s64, f->deadline - get_jiffies_64(), 0);
+}
+
 /* Returns 0 if the request is back; or -ETIMEDOUT, -ERESTARTSYS or what has ended the run. */
 int xil_wait(struct xil_file *f, struct xil_request *r)
 {
-	long left = wait_event_interruptible_timeout(f->wait, is_over(f, r), f->patience);
+	long left = wait_event_interruptible_timeout(f->wait, is_over(f, r), patience(f));
 
-	if (left >= 0)
-		f->patience = left;
 	if (xil_is_back(r))
 		return 0;
-	return READ_ONCE(f->failure) ?: left ? -ERESTARTSYS : -ETIMEDOUT;
+	return READ_ONCE(f->failure) ?: left && patience(f) ? -ERESTARTSYS : -ETIMEDOUT;
 }
 
-/* The same, for a request that only a stop can end. A stop cuts data, so a signal waits a little. */
+static bool is_moving(struct xil_file *f)
+{
+	struct peerdma_queue_stats stats;
+
+	peerdma_queue_get_stats(f->queue, &stats);
+	return ktime_get_ns() - stats.active_ns < jiffies_to_nsecs(GRACE);
+}
+
+/* The same, for a request that only a stop can end. That cuts a packet, so a signal waits for a pause. */
 int xil_wait_for_engine(struct xil_file *f, struct xil_request *r)
 {
 	int err = xil_wait(f, r);
 
-	if (err == -ERESTARTSYS)
-		wait_event_killable_timeout(f->wait, is_over(f, r), min_t(long, f->patience, GRACE));
-	return xil_is_back(r) ? 0 : err;
+	if (err != -ERESTARTSYS)
+		return err;
+	while (!wait_event_killable_timeout(f->wait, is_over(f, r), min_t(long, patience(f), GRACE)) &&
+	       patience(f) && is_moving(f))
+		;
+	return xil_is_back(r) ? 0 : READ_ONCE(f->failure) ?: err;
 }
 
 /*
@@ -150,7 +166,8 @@ int xil_retrieve(struct xil_file *f, struct xil_request *r)
 			xil_explain(f->node, 0,
 				    "the engine keeps a call's memory, so the call waits for data");
 		told = true;
-		wait_event_killable_timeout(f->wait, is_over(f, r), GRACE);
+		/* A running capture keeps another from its flush, so this one runs only for a moment. */
+		wait_event_killable_timeout(f->wait, is_over(f, r), f->node->h2c ? GRACE : HZ / 50);
 	}
 }
 
@@ -163,11 +180,13 @@ static ssize_t move(struct xil_file *f, char __user *buffer, size_t count, u64 a
 		return 0;
 	if (mutex_lock_interruptible(&f->lock))
 		return -ERESTARTSYS;
-	f->patience = seconds ? (long)seconds * HZ : MAX_SCHEDULE_TIMEOUT;
+	if (get_jiffies_64() >= f->restart_by)
+		f->deadline = seconds ? get_jiffies_64() + (u64)seconds * HZ : U64_MAX;
 	if (f->node->desc->memory_mapped)
 		result = xil_transfer(f, buffer, count, address);
 	else
 		result = f->node->h2c ? xil_play(f, buffer, count) : xil_capture(f, buffer, count);
+	f->restart_by = result == -ERESTARTSYS ? get_jiffies_64() + HZ / 10 : 0;
 	mutex_unlock(&f->lock);
 	return result;
 }
@@ -301,6 +320,7 @@ static int channel_release(struct inode *inode, struct file *file)
 {
 	struct xil_file *f = file->private_data;
 
+	xil_capture_end(f);
 	xil_queue_close(f);
 	xil_pins_drop(f);
 	xil_bounce_drop(f);

@@ -73,8 +73,9 @@ static ssize_t events_read(struct file *file, char __user *buffer, size_t count,
 		else if (wait_event_interruptible(events->wait, has_news(events)))
 			return -ERESTARTSYS;
 	}
+	/* The wake-up has even an edge-triggered epoll look again, at its next wait. */
 	if (err != -EPROTO)
-		set_bit(MASKED, &events->state);
+		announce(events, MASKED);
 	return err ?: put_user(1, (u32 __user *)buffer) ?: (ssize_t)sizeof(u32);
 }
 

@@ -22,6 +22,19 @@ bool xil_is_host_memory(const void __user *address)
 	return !get_user(byte, (const u8 __user *)address);
 }
 
+/* A pin outlives an mprotect(). */
+static bool has_become_read_only(struct xil_file *f, const void __user *address, size_t length)
+{
+	u8 __user *ends[] = { (u8 __user *)address, (u8 __user *)address + length - 1 };
+	unsigned int i;
+	u8 byte;
+
+	for (i = 0; !f->node->h2c && i < ARRAY_SIZE(ends); i++)
+		if (!get_user(byte, ends[i]) && put_user(byte, ends[i]))
+			return true;
+	return false;
+}
+
 static void pin_free(struct kref *ref)
 {
 	struct xil_pin *pin = container_of(ref, struct xil_pin, ref);
@@ -130,7 +143,7 @@ struct xil_pin *xil_pin_get(struct xil_file *f, const void __user *address, size
 {
 	struct xil_pin *pin, *next;
 
-	if (!address)
+	if (!address || has_become_read_only(f, address, length))
 		return ERR_PTR(-EFAULT);
 	list_for_each_entry_safe(pin, next, &f->pins, list) {
 		u64 offset = xil_offset(pin, address);

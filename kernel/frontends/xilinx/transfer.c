@@ -35,15 +35,20 @@ static ssize_t copy(struct xil_file *f, char __user *buffer, size_t count, u64 a
 {
 	struct peerdma_request req = { .length = count, .device_address = address };
 	bool h2c = f->node->h2c;
-	ssize_t result = xil_bounce_get(f, count);
+	size_t lead = 0;
+	ssize_t result;
 
+	/* A card that is not coherent must write whole cache lines. Its memory ends on one too. */
+	if (!h2c && !f->is_fifo && !dev_is_dma_coherent(f->node->dev.parent)) {
+		lead = address & (dma_get_cache_alignment() - 1);
+		req.device_address -= lead;
+		req.length = round_up(lead + count, dma_get_cache_alignment());
+	}
+	result = xil_bounce_get(f, req.length);
 	if (result)
 		return result;
 	if (h2c && copy_from_user(f->bounce->memory, buffer, count))
 		return -EFAULT;
-	/* What a card that is not coherent writes must end on a cache line. */
-	if (!h2c && !f->is_fifo && !dev_is_dma_coherent(f->node->dev.parent))
-		req.length = round_up(count, dma_get_cache_alignment());
 
 	req.map = f->bounce->map;
 	result = xil_submit(f, &f->bounced, req) ?: finish(f, &f->bounced);
@@ -51,8 +56,8 @@ static ssize_t copy(struct xil_file *f, char __user *buffer, size_t count, u64 a
 		xil_bounce_drop(f);
 	if (result < 0 || h2c)
 		return result;
-	count = min_t(size_t, count, result);
-	return copy_to_user(buffer, f->bounce->memory, count) ? -EFAULT : count;
+	count = min_t(size_t, count, result - lead);
+	return copy_to_user(buffer, f->bounce->memory + lead, count) ? -EFAULT : count;
 }
 
 static ssize_t copy_all(struct xil_file *f, char __user *buffer, size_t count, u64 address)

@@ -64,7 +64,8 @@ struct xil_file {
 	int failure;			/* that ended the queue's run */
 
 	struct mutex lock;		/* held across a call; what follows */
-	long patience;			/* jiffies that the call may still wait */
+	u64 deadline;			/* of the call, in jiffies; U64_MAX for none */
+	u64 restart_by;			/* a call before this goes on with one that a signal has ended */
 	struct list_head pins;		/* the most recently used first */
 	unsigned int nr_pins;
 	struct xil_pin *bounce;
@@ -119,6 +120,7 @@ static inline u64 xil_offset(const struct xil_pin *pin, const void __user *addre
 
 /* capture.c, playback.c and transfer.c; under the file's lock */
 ssize_t xil_capture(struct xil_file *f, char __user *buffer, size_t count);
+void xil_capture_end(struct xil_file *f);
 ssize_t xil_play(struct xil_file *f, const char __user *buffer, size_t count);
 ssize_t xil_transfer(struct xil_file *f, char __user *buffer, size_t count, u64 address);
 
