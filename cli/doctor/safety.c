@@ -93,9 +93,13 @@ static void finish(struct bench *b, struct outcome *o)
 	o->was_under_dma = written < load_total(&b->load);
 }
 
-/* CUDA gives the pages that were freed last to the next allocation. Returns a CUresult. */
+/*
+ * A stray write goes to whatever has the freed memory's place in BAR1, which is likely to be the
+ * next pin. Returns a CUresult.
+ */
 static unsigned watch_successor(struct bench *b, struct outcome *o)
 {
+	struct peerdma_buffer *pin = NULL;
 	void *successor;
 	unsigned result = b->cuda.alloc(&successor, b->load.size);
 
@@ -103,9 +107,12 @@ static unsigned watch_successor(struct bench *b, struct outcome *o)
 		return result;
 	memset(b->pages, MARK, b->load.size);
 	result = b->cuda.upload(successor, b->pages, b->load.size);
+	if (peerdma_buffer_register(b->load.ctx, successor, b->load.size, 0, &pin))
+		snprintf(o->problem, sizeof(o->problem), "%s", peerdma_last_error());
 	usleep(WATCH_US);
 	result = result ?: b->cuda.download(b->pages, successor, b->load.size);
 	o->damaged = count_damage(b);
+	peerdma_buffer_release(pin);
 	b->cuda.free(successor);
 	return result;
 }
