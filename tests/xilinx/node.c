@@ -4,6 +4,8 @@
 
 #include "node.h"
 
+#define PARAMETERS "/sys/module/peerdma_xilinx/parameters/"
+
 static void *logic;
 static enum card current = -1;
 
@@ -24,9 +26,14 @@ int open_node(enum card card, const char *suffix, int flags)
 
 void set_timeouts(unsigned seconds)
 {
-	OK(shell(
-		"cd /sys/module/peerdma_xilinx/parameters && echo %u | tee h2c_timeout >c2h_timeout",
-		seconds));
+	static const char *const paths[] = { PARAMETERS "h2c_timeout", PARAMETERS "c2h_timeout" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+		int fd = open(paths[i], O_WRONLY);
+
+		CHECK(dprintf(fd, "%u", seconds) > 0);
+		close(fd);
+	}
 }
 
 void set_logic(unsigned offset, uint32_t value)

@@ -315,10 +315,14 @@ CASE(a_dead_card_fails_one_read_and_the_next_resets_it)
 {
 	int fd = open_source(PLAIN, 0, FRAME, 0);
 	char *pages = pages_alloc(FRAME);
+	long result;
 
 	read_frame(fd, pages, FRAME);
 	set_logic(XDMA_USER_CARD_HOSTILE, XDMA_CARD_ALL_ONES);
-	EQ(result_of(read(fd, pages, FRAME)), -EIO);
+	/* What the card had finished before its death was noticed still comes. */
+	while ((result = result_of(read(fd, pages, FRAME))) > 0)
+		;
+	EQ(result, -EIO);
 	read_frame(fd, pages, FRAME);
 }
 

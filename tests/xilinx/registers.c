@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 #include "node.h"
 
@@ -123,10 +124,13 @@ CASE(what_is_left_out_is_refused_with_the_reason)
 	aio_context_t aio = 0;
 	struct io_event event;
 
-	OK(syscall(SYS_io_setup, 1, &aio));
-	EQ(syscall(SYS_io_submit, aio, 1, &(struct iocb *){ &request }), 1);
-	EQ(syscall(SYS_io_getevents, aio, 1, 1, &event, NULL), 1);
-	EQ(event.res, -EOPNOTSUPP);
+	/* The sanitizer kernel has no AIO. */
+	if (result_of(syscall(SYS_io_setup, 1, &aio)) != -ENOSYS) {
+		EQ(syscall(SYS_io_submit, aio, 1, &(struct iocb *){ &request }), 1);
+		EQ(syscall(SYS_io_getevents, aio, 1, 1, &event, NULL), 1);
+		EQ(event.res, -EOPNOTSUPP);
+	}
+	EQ(result_of(readv(fd, &(struct iovec){ &event, sizeof(event) }, 1)), -EOPNOTSUPP);
 	EQ(open_node(MEMORY, "xvc", O_RDWR), -EOPNOTSUPP);
 	EQ(open_node(MEMORY, "bypass", O_RDWR), -EOPNOTSUPP);
 	EQ(result_of(ioctl(fd, _IOW('q', 1, void *), &event)), -EOPNOTSUPP);

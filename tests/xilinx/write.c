@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* write() to a stream. The card's sink checks each packet against the test pattern. */
+#include <signal.h>
+
 #include "node.h"
 
 #define LARGE (512 * KIB)
@@ -57,9 +59,10 @@ CASE(a_write_that_times_out_has_sent_nothing)
 
 	set_timeouts(1);
 	EQ(result_of(write(fd, pages, LARGE)), -ETIMEDOUT);
-	interrupt_soon(0);
 	set_timeouts(0);
+	interrupt_soon(0);
 	EQ(result_of(write(fd, pages, KIB)), -EINTR);
+	signal(SIGUSR1, SIG_IGN);
 
 	set_logic(H2C(FLAGS), 0);
 	EQ(result_of(write(fd, pages, KIB)), KIB);
