@@ -20,6 +20,7 @@
 #define MARK 0xa5
 #define WATCH_US 300000
 #define TRIES 5
+#define SUCCESSOR_SCALE 3
 /* A fast card must still be filling the first. The second fits the default RLIMIT_MEMLOCK. */
 #define AMPLE_SIZE (32 << 20)
 #define SMALL_SIZE (4 << 20)
@@ -94,24 +95,29 @@ static void finish(struct bench *b, struct outcome *o)
 }
 
 /*
- * A stray write goes to whatever has the freed memory's place in BAR1, which is likely to be the
- * next pin. Returns a CUresult.
+ * A stray write goes to whatever has the freed memory's place in BAR1. That is likely to lie in the
+ * next pin, if it is larger than all that the freed memory had. Returns a CUresult.
  */
 static unsigned watch_successor(struct bench *b, struct outcome *o)
 {
+	const size_t step = b->load.size, size = SUCCESSOR_SCALE * step;
 	struct peerdma_buffer *pin = NULL;
-	void *successor;
-	unsigned result = b->cuda.alloc(&successor, b->load.size);
+	char *successor;
+	unsigned result = b->cuda.alloc((void **)&successor, size);
 
 	if (result)
 		return result;
-	memset(b->pages, MARK, b->load.size);
-	result = b->cuda.upload(successor, b->pages, b->load.size);
-	if (peerdma_buffer_register(b->load.ctx, successor, b->load.size, 0, &pin))
+	memset(b->pages, MARK, step);
+	for (size_t at = 0; !result && at < size; at += step)
+		result = b->cuda.upload(successor + at, b->pages, step);
+	if (peerdma_buffer_register(b->load.ctx, successor, size, 0, &pin))
 		snprintf(o->problem, sizeof(o->problem), "%s", peerdma_last_error());
+
 	usleep(WATCH_US);
-	result = result ?: b->cuda.download(b->pages, successor, b->load.size);
-	o->damaged = count_damage(b);
+	for (size_t at = 0; !result && at < size; at += step) {
+		result = b->cuda.download(b->pages, successor + at, step);
+		o->damaged += count_damage(b);
+	}
 	peerdma_buffer_release(pin);
 	b->cuda.free(successor);
 	return result;
