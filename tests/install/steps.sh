@@ -101,6 +101,26 @@ the_cdi_file_follows_the_nodes() {
 	cdi_lists core=/dev/peerdma xdma0=/dev/peerdma-xdma0
 }
 
+# As after a boot: the modules know no name, and udev hears of the card for the first time.
+a_permanent_name_and_xilinxs_nodes_reach_the_group() {
+	card=$(basename "$(realpath /sys/class/peerdma/peerdma-xdma0/device)")
+	expect 0 peerdma bind "$card" --driver xdma --name camera --permanent
+	echo >"/sys/bus/pci/devices/$card/driver_override"
+	unload_modules
+	expect 0 udevadm control --reload
+	load_modules
+	expect 0 modprobe peerdma-xilinx
+	cdi_lists camera=/dev/peerdma-camera core=/dev/peerdma
+	expect 0 as member 'dd if=/dev/camera_c2h_0 of=/dev/null bs=1M count=1'
+	expect 1 as outsider 'test -r /dev/camera_user'
+
+	expect 0 peerdma rescan camera
+	expect 0 udevadm settle
+	expect 0 rmmod peerdma-xilinx
+	expect 0 peerdma unbind camera
+	cdi_lists core=/dev/peerdma xdma0=/dev/peerdma-xdma0
+}
+
 an_outside_program_builds_and_runs() {
 	expect 0 as member "cc -o capture $examples/capture.c \$(pkg-config --cflags --libs peerdma)"
 	expect 0 as member ./capture
@@ -147,5 +167,6 @@ nothing_is_left() {
 }
 
 in_use='a_member_of_the_group_captures_and_nobody_else a_member_pins_more_than_others_may
-	a_whole_device_stays_with_root the_cdi_file_follows_the_nodes an_outside_program_builds_and_runs
+	a_whole_device_stays_with_root the_cdi_file_follows_the_nodes
+	a_permanent_name_and_xilinxs_nodes_reach_the_group an_outside_program_builds_and_runs
 	libgdrapi_is_there_only_for_those_who_ask an_outside_driver_builds_and_loads'

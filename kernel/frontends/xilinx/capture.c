@@ -256,6 +256,8 @@ ssize_t xil_capture(struct xil_file *f, char __user *buffer, size_t count)
 		return -ESTALE;
 	if (r.done && (err == -EIO || err == -ENODEV))
 		f->deferred = err;
+	else if (r.done && err && f->ends_at_packets)
+		note_cut(f, &r);
 	return r.done ?: err;
 }
 
