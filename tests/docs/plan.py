@@ -154,7 +154,12 @@ RULES = [
     Rule("sudo modprobe -r", in_guest, {"modprobe -r": "rmmod"}),
     Rule("(sudo )?(peerdma|modprobe) ", in_guest),
     # Sysfs and tracefs.
-    Rule("echo .*/sys/bus/pci/devices", in_guest, {"03:00.0": "01:00.0"}),
+    # A use of the card ends the fence that its reset leaves.
+    Rule(
+        "echo .*/sys/bus/pci/devices",
+        in_guest,
+        {"03:00.0/reset": "01:00.0/reset; peerdma reg xdma0 0"},
+    ),
     Rule("echo .*/sys/", in_guest),
     Rule(
         "cat .*trace_pipe",

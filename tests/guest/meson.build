@@ -64,7 +64,7 @@ boots += [
   ['arm64-pairs', 'slow', arm64 + jetson + pairs + ['--noncoherent'], ['test-pair']],
   ['real-card', 'quick', real_cards, ['test-real-card', 'test-reports']],
   ['bar-layouts', 'quick', bar_layouts, ['test-probe']],
-  ['streams-lazy', 'quick', ['--iommu', 'lazy'], ['FRAMES=1000 test-capture', 'test-bench']],
+  ['streams-lazy', 'slow', ['--iommu', 'lazy'], ['FRAMES=1000 test-capture', 'test-bench']],
   ['iommu-off', 'quick', off + cards + grabber + others,
    ['FRAMES=1000 test-capture', 'test-xdma a_frame_with_more_descriptors_than_credits'] +
    memory + devices + ['test-lockdown']],

@@ -23,7 +23,7 @@ python = [
 boots += [
   ['litepcie', 'quick', machine + ['--card', 'lab-xdma'] + python,
    ['test-litepcie', 'test-litepcie-bind', 'python-litepcie']],
-  ['litepcie-iommu-off', 'quick', machine + ['--iommu', 'off'], ['test-litepcie']],
+  ['litepcie-iommu-off', 'slow', machine + ['--iommu', 'off'], ['test-litepcie']],
   ['litepcie-sanitizer', 'slow', machine + ['--card', 'lab-xdma', '--kernel', 'debug'],
    ['test-litepcie', 'test-litepcie-bind']],
   ['litepcie-arm64', 'slow', machine + ['--arch', 'arm64'], ['test-litepcie']],

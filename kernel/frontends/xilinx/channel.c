@@ -180,7 +180,7 @@ static ssize_t move(struct xil_file *f, char __user *buffer, size_t count, u64 a
 		return 0;
 	if (mutex_lock_interruptible(&f->lock))
 		return -ERESTARTSYS;
-	if (get_jiffies_64() >= f->restart_by)
+	if (time_after_eq64(get_jiffies_64(), f->restart_by))
 		f->deadline = seconds ? get_jiffies_64() + (u64)seconds * HZ : U64_MAX;
 	if (f->node->desc->memory_mapped)
 		result = xil_transfer(f, buffer, count, address);
