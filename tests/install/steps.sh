@@ -110,7 +110,7 @@ a_permanent_name_and_xilinxs_nodes_reach_the_group() {
 	expect 0 udevadm control --reload
 	load_modules
 	expect 0 modprobe peerdma-xilinx
-	cdi_lists camera=/dev/peerdma-camera core=/dev/peerdma
+	cdi_lists core=/dev/peerdma camera=/dev/peerdma-camera
 	expect 0 as member 'dd if=/dev/camera_c2h_0 of=/dev/null bs=1M count=1'
 	expect 1 as outsider 'test -r /dev/camera_user'
 
