@@ -7,7 +7,6 @@
  * only its first word there, and the interrupt for that word aims the engine at the rest. After a
  * timeout or a signal the bounce buffer stays armed, and the next read gets what came meanwhile.
  */
-#include <linux/dma-map-ops.h>
 #include <linux/uaccess.h>
 
 #include "xilinx.h"
@@ -214,18 +213,14 @@ static int receive(struct xil_file *f, struct reading *r)
 	return err ?: deliver(f, r);
 }
 
-/*
- * Host memory that cannot be pinned is copied. So is all of it for a card that is not coherent,
- * because the end of a pin that was kept would invalidate what the program has written since.
- */
+/* Host memory that cannot be pinned is copied. */
 static int prepare(struct xil_file *f, struct reading *r)
 {
-	struct device *function = f->node->dev.parent;
 	struct xil_pin *pin = NULL;
 	int err = 0;
 
 	r->is_host = xil_is_host_memory(r->buffer);
-	if (!r->is_host || (r->count > XIL_COPY_LIMIT && dev_is_dma_coherent(function)))
+	if (!r->is_host || !xil_prefers_copy(f, r->count))
 		pin = xil_pin_get(f, r->buffer, r->count);
 	if (IS_ERR(pin) && !r->is_host)
 		return PTR_ERR(pin);

@@ -4,6 +4,7 @@
  * global lock, so a file keeps those of its recent calls. The core revokes one whose memory is freed
  * or unmapped, and gives that memory back at once; the next call finds the pin dead.
  */
+#include <linux/dma-map-ops.h>
 #include <linux/mm.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
@@ -20,6 +21,15 @@ bool xil_is_host_memory(const void __user *address)
 	u8 byte;
 
 	return !get_user(byte, (const u8 __user *)address);
+}
+
+/*
+ * Whether host memory is copied, and not pinned. A card that is not coherent writes only copies,
+ * because the end of a pin that was kept would invalidate what the program has written since.
+ */
+bool xil_prefers_copy(struct xil_file *f, size_t length)
+{
+	return length <= XIL_COPY_LIMIT || (!f->node->h2c && !dev_is_dma_coherent(f->node->dev.parent));
 }
 
 /* A pin outlives an mprotect(). */

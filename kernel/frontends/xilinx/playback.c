@@ -61,7 +61,7 @@ static ssize_t send(struct xil_file *f, const char __user *buffer, size_t count)
 	bool is_host = xil_is_host_memory(buffer);
 	int err;
 
-	if (!is_host || count > XIL_COPY_LIMIT) {
+	if (!is_host || !xil_prefers_copy(f, count)) {
 		struct xil_pin *pin = xil_pin_get(f, buffer, count);
 
 		err = PTR_ERR_OR_ZERO(pin) ?: xil_submit(f, &f->direct, (struct peerdma_request) {

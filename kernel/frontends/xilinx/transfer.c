@@ -83,9 +83,7 @@ static ssize_t transfer(struct xil_file *f, char __user *buffer, size_t count, u
 	struct xil_pin *pin;
 	int err;
 
-	/* See prepare() in capture.c for a card that is not coherent. */
-	if (is_host && (count <= XIL_COPY_LIMIT ||
-			(!f->node->h2c && !dev_is_dma_coherent(f->node->dev.parent))))
+	if (is_host && xil_prefers_copy(f, count))
 		return copy_all(f, buffer, count, address);
 
 	pin = xil_pin_get(f, buffer, count);

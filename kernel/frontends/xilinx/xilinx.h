@@ -89,6 +89,7 @@ void xil_node_release(struct file *file);
 
 /* pins.c */
 bool xil_is_host_memory(const void __user *address);
+bool xil_prefers_copy(struct xil_file *f, size_t length);
 struct xil_pin *xil_pin_get(struct xil_file *f, const void __user *address, size_t length);
 int xil_pin_check(struct xil_file *f, struct xil_pin *pin);
 void xil_pin_drop(struct xil_file *f, struct xil_pin *pin);
