@@ -116,11 +116,30 @@ static void free_if_unused(struct handle *handle)
 	free(handle);
 }
 
+/* Releases @physical if it fails. */
+static CUresult handle_create(CUmemGenericAllocationHandle *out, const struct physical *physical,
+			      const CUmemAllocationProp *prop)
+{
+	struct handle *handle = malloc(sizeof(*handle));
+
+	if (handle)
+		*handle = (struct handle){
+			{ ++standin.last_id, 1 }, *physical, *prop, .retained = 1
+		};
+	if (handle && tree_add(&standin.handles, &handle->key)) {
+		*out = handle->key.base;
+		return CUDA_SUCCESS;
+	}
+	physical_release(physical);
+	free(handle);
+	return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
 		     const CUmemAllocationProp *prop, unsigned long long flags)
 {
 	CUresult result = enter_prop(prop);
-	struct handle *handle;
+	struct physical physical;
 
 	if (result)
 		return leave(result);
@@ -128,21 +147,56 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
 		return leave(CUDA_ERROR_INVALID_VALUE);
 	if (prop->allocFlags.gpuDirectRDMACapable && !has_rdma())
 		return leave(CUDA_ERROR_NOT_SUPPORTED);
-	handle = malloc(sizeof(*handle));
-	if (!handle)
-		return leave(CUDA_ERROR_OUT_OF_MEMORY);
+	result = physical_create(&physical, prop->location.id, size);
+	return leave(result ? result : handle_create(out, &physical, prop));
+}
 
-	*handle = (struct handle){ .key = { ++standin.last_id, 1 }, .prop = *prop, .retained = 1 };
-	result = physical_create(&handle->physical, prop->location.id, size);
-	if (!result && !tree_add(&standin.handles, &handle->key)) {
-		physical_release(&handle->physical);
-		result = CUDA_ERROR_OUT_OF_MEMORY;
-	}
+/* A real Jetson exports such memory too. No card can reach it there, so the lab leaves that out. */
+CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHandle number,
+				      CUmemAllocationHandleType type, unsigned long long flags)
+{
+	CUresult result = enter();
+	const struct handle *handle = find_handle(number);
+	int fd;
+
 	if (result)
-		free(handle);
-	else
-		*out = handle->key.base;
-	return leave(result);
+		return leave(result);
+	if (!shareable || !handle || flags || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
+	    !(handle->prop.requestedHandleTypes & type))
+		return leave(CUDA_ERROR_INVALID_VALUE);
+	if (standin.jetson)
+		return leave(CUDA_ERROR_NOT_SUPPORTED);
+	fd = driver_call(LAB_GPU_IOC_SHARE, handle->physical.handle);
+	if (fd >= 0)
+		*(int *)shareable = fd;
+	return leave(driver_result(fd));
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, void *shareable,
+					CUmemAllocationHandleType type)
+{
+	struct lab_gpu_import import = { .fd = (int)(intptr_t)shareable };
+	CUmemAllocationProp prop = {
+		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+		.requestedHandleTypes = type,
+		.location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+	};
+	CUresult result = enter();
+	struct physical physical;
+
+	if (!result && (!out || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR))
+		result = CUDA_ERROR_INVALID_VALUE;
+	if (!result)
+		result = driver_result(driver_call(LAB_GPU_IOC_IMPORT, (uintptr_t)&import));
+	if (result)
+		return leave(result);
+
+	physical = (struct physical){ .handle = import.out_handle, .size = import.out_size };
+	for (; prop.location.id < standin.device_count; prop.location.id++)
+		if (standin.devices[prop.location.id].index == import.out_gpu)
+			return leave(handle_create(out, &physical, &prop));
+	physical_release(&physical);
+	return leave(CUDA_ERROR_INVALID_DEVICE);
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle number)

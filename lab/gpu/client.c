@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* /dev/nvidiactl, and the allocations and device addresses that each open of it owns. */
+#include <linux/anon_inodes.h>
+#include <linux/file.h>
 #include <linux/fs.h>
 #include <linux/miscdevice.h>
 #include <linux/mm.h>
@@ -33,18 +35,67 @@ struct mapping *current_mapping(u64 va)
 	return NULL;
 }
 
+/* Takes over a reference. */
+static int client_add(struct client *client, struct memory *memory, u32 *handle)
+{
+	int ret;
+
+	if (list_empty(&client->link))
+		list_add(&client->link, &clients);
+	ret = xa_alloc(&client->handles, handle, memory, xa_limit_31b, GFP_KERNEL);
+	if (ret)
+		memory_put(memory);
+	return ret;
+}
+
 static int client_create(struct client *client, struct lab_gpu_create *create)
 {
 	struct memory *memory = memory_create(create->gpu, create->size);
-	int ret;
 
-	if (IS_ERR(memory))
-		return PTR_ERR(memory);
-	if (list_empty(&client->link))
-		list_add(&client->link, &clients);
-	ret = xa_alloc(&client->handles, &create->out_handle, memory, xa_limit_31b, GFP_KERNEL);
-	if (ret)
+	return IS_ERR(memory) ? PTR_ERR(memory) : client_add(client, memory, &create->out_handle);
+}
+
+static int shared_close(struct inode *inode, struct file *file)
+{
+	api_lock();
+	memory_put(file->private_data);
+	api_unlock();
+	return 0;
+}
+
+static const struct file_operations shared_fops = {
+	.owner = THIS_MODULE,
+	.release = shared_close,
+};
+
+static int client_share(struct client *client, unsigned long handle)
+{
+	struct memory *memory = xa_load(&client->handles, handle);
+	int fd;
+
+	if (!memory)
+		return -EINVAL;
+	fd = anon_inode_getfd("nvidia-memory", &shared_fops, memory_get(memory), O_CLOEXEC);
+	if (fd < 0)
 		memory_put(memory);
+	return fd;
+}
+
+static int client_import(struct client *client, struct lab_gpu_import *import)
+{
+	struct file *file = fget(import->fd);
+	int ret = -EINVAL;
+
+	if (!file)
+		return ret;
+	if (file->f_op == &shared_fops) {
+		struct memory *memory = file->private_data;
+
+		import->out_size = memory->size;
+		import->out_gpu = memory->gpu->index;
+		ret = client_add(client, memory_get(memory), &import->out_handle);
+	}
+	fput(file);
 	return ret;
 }
 
@@ -176,6 +227,7 @@ union argument {
 	struct lab_gpu_map map;
 	struct lab_gpu_copy copy;
 	struct lab_gpu_export export;
+	struct lab_gpu_import import;
 	struct lab_gpu_counters counters;
 };
 
@@ -190,6 +242,10 @@ static int dispatch_locked(struct client *client, unsigned int request, union ar
 		return client_map(client, &arg->map);
 	case LAB_GPU_IOC_UNMAP:
 		return client_unmap(client, arg->value);
+	case LAB_GPU_IOC_SHARE:
+		return client_share(client, arg->value);
+	case LAB_GPU_IOC_IMPORT:
+		return client_import(client, &arg->import);
 	default:
 		return -ENOTTY;
 	}

@@ -72,6 +72,15 @@ struct lab_gpu_export {
 	__u64 size;
 };
 
+/* Gives a handle for the memory behind a descriptor from LAB_GPU_IOC_SHARE. */
+struct lab_gpu_import {
+	__s32 fd;
+	__u32 out_handle;
+	__u64 out_size;
+	__u32 out_gpu;
+	__u32 reserved;
+};
+
 enum lab_gpu_counter {
 	/* What exists now. */
 	LAB_GPU_PINS,
@@ -127,6 +136,8 @@ enum lab_gpu_point {
 #define LAB_GPU_IOC_COPY	_IOW('L', 7, struct lab_gpu_copy)	/* within one GPU */
 #define LAB_GPU_IOC_FILL	_IOW('L', 8, struct lab_gpu_copy)
 #define LAB_GPU_IOC_EXPORT	_IOW('L', 9, struct lab_gpu_export)	/* returns a dma-buf */
+#define LAB_GPU_IOC_SHARE	_IO('L', 10)	/* of a handle; its descriptor keeps the memory */
+#define LAB_GPU_IOC_IMPORT	_IOWR('L', 11, struct lab_gpu_import)
 
 /* For tests, through control.h. The Jetson driver has only the first two. */
 #define LAB_GPU_IOC_COUNTERS	_IOR('L', 32, struct lab_gpu_counters)

@@ -19,6 +19,7 @@ class Parts:
     gateware: list[Path]  # for each LitePCIe card
     kernel: kernels.Kernel
     userland: Path  # Debian's busybox and C library
+    jansson: Path
     init: Path
     module_tree: Path
     gpu_modules: list[Path]
@@ -64,6 +65,11 @@ def _userland(arch: Arch) -> Path:
     return files if (files / "bin").exists() else files / "usr"
 
 
+def _jansson(arch: Arch) -> Path:
+    files = apt.unpack(apt.Archive(programs.suite(), arch.debian), "libjansson4")
+    return files / "usr/lib" / arch.triplet / "libjansson.so.4"
+
+
 def everything(options: Options) -> Parts:
     arch = options.arch
     # One apt-get call, and at most one password prompt, before the long builds begin.
@@ -85,6 +91,7 @@ def everything(options: Options) -> Parts:
         gateware=gateware,
         kernel=kernel,
         userland=_userland(arch),
+        jansson=_jansson(arch),
         init=programs.init(arch),
         module_tree=modules.installed(kernel, gpu_modules + product_modules),
         gpu_modules=gpu_modules,

@@ -41,6 +41,7 @@ def _add_system(archive: cpio.Archive, parts: Parts) -> None:
     for pattern in _LIBRARIES:
         for path in (parts.userland / "lib" / parts.kernel.arch.triplet).glob(pattern):
             archive.program(f"usr/lib/{path.name}", path)
+    archive.program(f"usr/lib/{parts.jansson.name}", parts.jansson)
     archive.program("usr/bin/busybox", parts.userland / "bin/busybox")
     archive.link("usr/bin/sh", "busybox")
     archive.program("init", parts.init)
