@@ -7,39 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "loopback.h"
-#include "picture/picture.h"
-#include "session.h"
-#include "verify.h"
-
-#define CHECK_SIZE "check it, or try --packets or --continuous"
-
-struct capture {
-	struct session s;
-	struct picture picture; /* its path is NULL once it has been saved */
-	bool verify, drop, packets, loopback;
-	struct sender sender;
-	double rate;
-	struct frame_file file;
-
-	bool discarding; /* a frame could not be kept, so the rest are only counted */
-	uint64_t discarded, discarded_bytes;
-	uint64_t lost_before, lost_bytes_before; /* the first frame */
-	uint64_t shorts, longs;
-	bool misaligned;     /* a frame has followed a short one */
-	bool ends_short;     /* the stop has cut the last frame */
-	bool spans_slots;    /* a packet has done so */
-	uint64_t open_bytes; /* of a packet that has not ended */
-	uint64_t unfinished; /* bytes that the card gave of a frame that it did not finish */
-
-	uint8_t *packet; /* its pieces so far, for --verify */
-	struct verifier *verifier;
-};
-
-static bool is_framed(const struct capture *c)
-{
-	return !c->s.continuous && !c->packets;
-}
+#include "capture/capture.h"
 
 /* A packet that spans slots is put together first. */
 static bool verify_slot(struct capture *c, const struct peerdma_frame *frame, const uint8_t *data)
@@ -83,7 +51,7 @@ static bool use_payload(struct capture *c, const struct peerdma_frame *frame)
 	if (!c->verify && !c->file.name && !wants_picture)
 		return true;
 	if (!frame->host_pointer &&
-	    peerdma_buffer_download(c->s.buf, frame->offset, c->s.staging, frame->length)) {
+	    peerdma_buffer_download(frame->buffer, frame->offset, c->s.staging, frame->length)) {
 		session_fail_of_library(&c->s);
 		return false;
 	}
@@ -100,7 +68,7 @@ static void use_frame(struct capture *c, const struct peerdma_frame *frame)
 {
 	bool ends = !(frame->flags & PEERDMA_FRAME_PARTIAL);
 
-	if (!c->s.frames && !c->open_bytes && !c->discarding) {
+	if (!c->s.frames && !c->open_bytes && !c->discarding && !c->newest) {
 		c->lost_before = frame->lost;
 		c->lost_bytes_before = frame->position;
 	}
@@ -146,6 +114,24 @@ static void send_frame(struct capture *c)
 		session_stop(&c->s);
 }
 
+static void publish(struct capture *c)
+{
+	const struct publishing *p = &c->publishing;
+	const struct peerdma_publish_config config = {
+		.size = sizeof(config),
+		.patience_ms = p->patience > 0 ? (uint32_t)timeout_in_ms(p->patience) : 0,
+		.group = p->group,
+	};
+	int err = peerdma_stream_publish(c->s.stream, p->name, &config);
+
+	while (!err && !interrupted &&
+	       (err = peerdma_stream_wait_for_readers(c->s.stream, (unsigned)p->readers,
+						      WAIT_SLICE_MS)))
+		err = err == -ETIMEDOUT || err == -EINTR ? 0 : err;
+	if (err)
+		session_fail_of_library(&c->s);
+}
+
 static void capture_frames(struct capture *c)
 {
 	struct session *s = &c->s;
@@ -169,6 +155,9 @@ static void capture_frames(struct capture *c)
 		use_frame(c, frame);
 		if (peerdma_stream_queue(s->stream, frame))
 			session_fail_of_library(s);
+		/* The library's limit counts the device's frames, and these are others. */
+		if (s->frames == s->limit && s->limit && !s->config.limit)
+			break;
 	}
 }
 
@@ -190,149 +179,6 @@ static void close_file(struct capture *c)
 	}
 }
 
-static uint64_t dropped(const struct capture *c)
-{
-	return c->s.stats.lost + c->verifier->missing + c->discarded;
-}
-
-static void report(const struct capture *c, FILE *file)
-{
-	uint64_t unfinished = c->unfinished + c->open_bytes + c->s.stats.unfinished;
-	struct json json = { file };
-	char subject[64];
-
-	if (c->s.json) {
-		json_open(&json, NULL, '{');
-		session_report_json(&c->s, &json);
-		json_bool(&json, "verified", c->verify);
-		json_count(&json, "corrupt", c->verifier->corrupt);
-		json_count(&json, "dropped", dropped(c));
-		json_count(&json, "short", c->shorts);
-		json_count(&json, "long", c->longs);
-		json_count(&json, "dropped_bytes", c->s.stats.lost_bytes + c->discarded_bytes);
-		json_count(&json, "unfinished_bytes", unfinished);
-		json_bool(&json, "cut", c->s.stats.flags & PEERDMA_STATS_CUT);
-		json_count(&json, "counter_bits", 8ULL * c->verifier->width);
-		json_close(&json, '}');
-		return;
-	}
-
-	session_report(&c->s, file, "Captured", "into");
-	if (c->verifier->width)
-		fprintf(file, "The data is %s\n", verifier_subject(c->verifier, subject));
-	if (c->verify)
-		fprintf(file, "Every byte checked: %" PRIu64 " corrupt, ", c->verifier->corrupt);
-	fprintf(file, "%" PRIu64 " dropped, %" PRIu64 " times without a slot\n", dropped(c),
-		c->s.stats.starved);
-	if (unfinished)
-		fprintf(file, "%" PRIu64 " bytes of an unfinished frame were left out\n",
-			unfinished);
-}
-
-static void judge_continuous_count(struct capture *c)
-{
-	struct session *s = &c->s;
-
-	if (!s->limit || s->frames < s->limit || !c->shorts)
-		return;
-	if (c->ends_short)
-		session_fail(s, "the run ended within the last of its %" PRIu64 " frames",
-			     s->limit);
-	else
-		complain("the source's packets ended %" PRIu64 " frames early, so %" PRIu64
-			 " frames hold only %" PRIu64 " bytes; raise --frames for more",
-			 c->shorts, s->frames, s->bytes);
-}
-
-static void judge_sizes(struct capture *c)
-{
-	if (c->s.continuous)
-		judge_continuous_count(c);
-	if (!is_framed(c))
-		return;
-
-	if (c->shorts)
-		complain("%" PRIu64 " frames were shorter than --frame-size; " CHECK_SIZE,
-			 c->shorts);
-	if (c->longs)
-		complain("%" PRIu64
-			 " frames were longer than --frame-size, and were cut; " CHECK_SIZE,
-			 c->longs);
-	/* A short frame at the very end has lost nothing, and has moved nothing in the file. */
-	c->s.failed |= c->longs || c->misaligned || (c->shorts && c->verify);
-}
-
-static void judge_losses(struct capture *c)
-{
-	struct session *s = &c->s;
-	uint64_t lost = s->stats.lost - c->lost_before + c->verifier->missing;
-
-	if (c->lost_bytes_before && !c->drop)
-		complain("the first %" PRIu64
-			 " bytes went to a slot of the channel's last user, or "
-			 "ended that user's frame; the capture begins after them",
-			 c->lost_bytes_before);
-	if (lost && !c->drop)
-		session_fail(s, "%" PRIu64 " frames are missing", lost);
-	if (s->stats.unfinished && !is_framed(c))
-		session_fail(s,
-			     "%s could not hand over its last %" PRIu64
-			     " bytes; stop its other captures first, or end the data with tlast",
-			     s->device, s->stats.unfinished);
-
-	if (s->stats.flags & PEERDMA_STATS_CUT)
-		complain("the stop may have cut off data at the end, which %s cannot count%s",
-			 s->device,
-			 interrupted && !s->limit ? "; end a run with --frames to get all of it" :
-						    "");
-
-	/* The soft device either waits, or counts what it drops. */
-	if (s->stats.starved && *s->device_info.address)
-		complain("%s had no slot %" PRIu64 " times. A source that cannot wait lost data "
-			 "there, which is not counted; raise --slots, or read the frames faster%s",
-			 s->device, s->stats.starved,
-			 c->spans_slots	       ? ", and make --frame-size hold the longest packet" :
-			 c->drop || c->packets ? "" :
-						 ". --drop counts such frames");
-}
-
-static void judge_data(struct capture *c)
-{
-	const struct verifier *v = c->verifier;
-	char subject[64];
-
-	if (c->verify && !c->loopback && !c->s.frames && c->s.timed_out &&
-	    c->s.channel < c->s.device_info.playback_channels)
-		complain("if the design is a loopback, add --loopback");
-	if (v->phase)
-		complain("the stream began in mid-frame, so its first %zu and last %" PRIu64
-			 " bytes were not checked",
-			 v->phase, c->s.frame_size.bytes - v->phase);
-	if (!v->corrupt)
-		return;
-	session_fail(&c->s,
-		     "%" PRIu64 " frames differ from %s: frame %" PRIu64
-		     " is wrong at byte %zu: %s",
-		     v->corrupt, verifier_subject(v, subject), v->first_fault.frame,
-		     v->first_fault.offset, v->first_fault.bytes);
-	if (v->first_fault.frame_size)
-		complain("%s", framing_advice(v->first_fault.frame_size, (char[192]){ 0 }));
-	else if (c->loopback && v->corrupt == v->frames)
-		complain(
-			"no frame came back as it was sent; if the design has a source of its own, "
-			"leave out --loopback");
-}
-
-static int judge(struct capture *c)
-{
-	judge_sizes(c);
-	judge_losses(c);
-	if (c->picture.path && !c->discarding)
-		session_fail(&c->s, "no whole frame came, so %s was not written", c->picture.path);
-	judge_data(c);
-	return session_judge(&c->s);
-}
-
 /* The picture would overwrite the frames or the report, or they the picture. */
 static void check_picture_file(const struct command *command, const struct capture *c)
 {
@@ -349,72 +195,30 @@ static void check_picture_file(const struct command *command, const struct captu
 	close(picture.fd);
 }
 
-static void check_arguments(const struct command *command, struct capture *c)
-{
-	struct picture *p = &c->picture;
-	const char *problem = p->path ? picture_prepare(p, &c->s.frame_size) : NULL;
-
-	if (problem)
-		usage_error(command, "--picture %s: %s", p->path, problem);
-	if (!p->path && (p->format_name || p->bayer || p->pitch))
-		usage_error(command, "%s goes with --picture; --output is always raw",
-			    p->format_name ? "--format" :
-			    p->bayer	   ? "--bayer" :
-					     "--pitch");
-	if (c->packets && (c->drop || c->s.continuous))
-		usage_error(command, "--packets keeps every packet, so it cannot go with %s",
-			    c->drop ? "--drop" : "--continuous");
-}
-
 int run_capture(const struct command *command, char **argv)
 {
 	struct verifier verifier = { 0 };
 	struct capture c = { .verifier = &verifier };
-	const struct argument options[] = {
-		DEVICE_OPERAND(c.s.device),
-		SESSION_OPTIONS(c.s),
-		{ "--verify", NULL, "check every byte against the test pattern, or a counter",
-		  OPTION_FLAG, &c.verify },
-		{ "--loopback", NULL, "send the card the test pattern, for its design to give back",
-		  OPTION_FLAG, &c.loopback },
-		{ "--drop", NULL, "drop frames when the ring is full; do not hold the card up",
-		  OPTION_FLAG, &c.drop },
-		{ "--packets", NULL, "frames vary in length, up to --frame-size or beyond",
-		  OPTION_FLAG, &c.packets },
-		{ "--output", "FILE", "write the raw frames; - is standard output", OPTION_TEXT,
-		  &c.file.name, .letter = 'o' },
-		{ "--picture", "FILE", "save the first frame as .png, .pgm or .ppm", OPTION_TEXT,
-		  &c.picture.path },
-		{ "--format", PICTURE_FORMATS,
-		  "of its pixels (default: grey or RGB, by their size)", OPTION_CHOICE,
-		  &c.picture.format_name },
-		{ "--bayer", BAYER_PATTERNS, "the colours of its first two pixels in two rows",
-		  OPTION_CHOICE, &c.picture.bayer },
-		{ "--pitch", "SIZE", "from one of its rows to the next; the frame grows to match",
-		  OPTION_BYTES, &c.picture.pitch },
-		{ "--rate", "N", "frames a second from the soft device", OPTION_REAL, &c.rate },
-		{ 0 },
-	};
-	unsigned flags;
+	int status = capture_read_arguments(&c, command, argv) ?: session_open(&c.s, command);
 	FILE *reader;
-	int status;
 
-	parse_options(command, options, argv);
-	check_arguments(command, &c);
-	flags = (c.drop ? PEERDMA_STREAM_DROP : 0) | (c.packets ? PEERDMA_STREAM_PACKETS : 0);
-	status = session_open(&c.s, command, flags, c.rate);
-	if (status) {
+	if (!status && c.file.name)
+		frame_file_open(&c.file, command);
+	if (!status && c.picture.path)
+		check_picture_file(command, &c);
+	if (!status && c.recordings.name)
+		recordings_begin(&c);
+	if (!status && !c.s.failed && c.publishing.name)
+		publish(&c);
+	if (status || c.s.failed) {
 		session_close(&c.s);
-		return status;
+		return status ?: EXIT_FAILURE;
 	}
 
-	if (c.file.name)
-		frame_file_open(&c.file, command);
-	if (c.picture.path)
-		check_picture_file(command, &c);
 	reader = frame_file_is(&c.file, STDOUT_FILENO) || !strcmp(c.file.name ?: "", "-") ? stderr :
 											    stdout;
 	capture_frames(&c);
+	recordings_end(&c);
 	sender_close(&c.sender);
 	session_close(&c.s);
 	if (c.file.name)
@@ -422,7 +226,8 @@ int run_capture(const struct command *command, char **argv)
 	free(c.packet);
 	free(verifier.head);
 
-	status = judge(&c);
-	report(&c, reader);
+	status = capture_judge(&c);
+	capture_report(&c, reader);
+	recordings_free(&c.recordings);
 	return status;
 }

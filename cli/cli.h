@@ -20,6 +20,11 @@ struct frame_size {
 	uint32_t width, height;
 };
 
+/* A number of frames, or else a time. */
+struct span {
+	uint64_t frames, ns;
+};
+
 enum option_type {
 	OPTION_FLAG,	/* bool */
 	OPTION_TEXT,	/* const char * */
@@ -29,6 +34,7 @@ enum option_type {
 	OPTION_SECONDS, /* double, above 0; INFINITY is an endless wait, and 0 is "not given" */
 	OPTION_SIZE,	/* struct frame_size */
 	OPTION_BYTES,	/* uint64_t: a size that is no frame's, and so has no limit */
+	OPTION_SPAN,	/* struct span */
 	OPTION_MAYBE,	/* const char *, which is empty if the value is left out */
 };
 
@@ -68,12 +74,16 @@ struct opened {
 };
 
 int open_named(const struct command *command, const char *name, struct opened *card);
+bool is_replay(const char *name);
+bool is_shared(const char *name);
 int timeout_in_ms(double seconds);
 
 /* signals.c */
 extern volatile sig_atomic_t interrupted; /* the user has asked for the end */
 extern volatile sig_atomic_t impatient;	  /* and has asked again */
+extern volatile sig_atomic_t triggered;	  /* SIGUSR1 has come */
 void catch_signals(void);
+void catch_triggers(void);
 
 /* output.c */
 __attribute__((format(printf, 1, 2))) int complain(const char *format, ...);

@@ -37,6 +37,16 @@ static int open_and_tell_of_reset(const char *name, struct opened *card)
 	return err;
 }
 
+bool is_replay(const char *name)
+{
+	return !strncmp(name, "replay:", strlen("replay:"));
+}
+
+bool is_shared(const char *name)
+{
+	return !strncmp(name, "shared:", strlen("shared:"));
+}
+
 /* Returns the exit status so far. Close card->ctx in either case. */
 int open_named(const struct command *command, const char *name, struct opened *card)
 {
@@ -48,6 +58,8 @@ int open_named(const struct command *command, const char *name, struct opened *c
 
 	/* With the modules in order, an unknown name is the user's mistake. */
 	err = open_and_tell_of_reset(name, card);
+	if (err && (is_replay(name) || is_shared(name)))
+		return complain_of_library();
 	if (err == -ENOENT && !peerdma_event_fd(card->ctx, &fd))
 		usage_error(command, "%s", peerdma_last_error());
 	return err ? complain("%s: %s", name, peerdma_last_error()) : 0;

@@ -13,6 +13,7 @@ peerdma_command = executable(
   files('bench/histogram.c', 'bench/loop.c', 'bench/loop-gpu.c', 'bench/loopback.c'),
   files('bind/csr.c', 'bind/csr-json.c', 'bind/litepcie.c', 'bind/move.c', 'bind/name.c'),
   files('bind/rule.c'),
+  files('capture/arguments.c', 'capture/record.c', 'capture/report.c'),
   files('doctor/access.c', 'doctor/bug-report.c', 'doctor/card.c', 'doctor/gpu.c'),
   files('doctor/health.c', 'doctor/iommu.c', 'doctor/load.c', 'doctor/module.c'),
   files('doctor/nvidia-queries.c', 'doctor/path.c', 'doctor/pci-tree.c', 'doctor/report.c'),

@@ -233,6 +233,21 @@ static double read_seconds(const char *text)
 	return seconds == 0 ? INFINITY : seconds;
 }
 
+static bool parse_span(const char *text, struct span *span)
+{
+	char *unit;
+	double ns = strtod(text, &unit);
+
+	*span = (struct span){ 0 };
+	unit += strspn(unit, " ");
+	if (!*unit)
+		return parse_number(text, &span->frames) && span->frames;
+	ns *= !strcmp(unit, "s") ? 1e9 : !strcmp(unit, "ms") ? 1e6 : !strcmp(unit, "us") ? 1e3 : 0;
+	if (ns >= 1 && ns < 1e18)
+		span->ns = (uint64_t)(ns + 0.5);
+	return span->ns;
+}
+
 static bool is_choice(const char *choices, const char *word)
 {
 	size_t length = strlen(word);
@@ -287,6 +302,13 @@ static void set_value(const struct command *command, const struct argument *opti
 			usage_error(command, "%s '%s' is %s; give seconds, or 0 to wait for ever",
 				    option->name, text, real < 0 ? "negative" : "not a number");
 		*(double *)option->target = real;
+		break;
+	case OPTION_SPAN:
+		if (!parse_span(text, option->target))
+			usage_error(
+				command,
+				"%s '%s' is neither frames, as in 100, nor a time, as in 1.5s or 20ms",
+				option->name, text);
 		break;
 	case OPTION_SIZE:
 	case OPTION_BYTES:

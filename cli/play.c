@@ -188,7 +188,8 @@ int run_play(const struct command *command, char **argv)
 
 	parse_options(command, options, argv);
 	open_input(command, &p);
-	status = session_open(&p.s, command, PEERDMA_STREAM_PLAYBACK, 0);
+	p.s.config.flags = PEERDMA_STREAM_PLAYBACK;
+	status = session_open(&p.s, command);
 	if (status) {
 		session_close(&p.s);
 		return status;

@@ -23,8 +23,9 @@ static uint32_t default_slots(uint64_t frame_size)
 	return (uint32_t)MAX(MIN(slots, (128 << 20) / frame_size), 2);
 }
 
-static int open_device(struct session *s, const struct command *command, bool playback)
+int session_open_device(struct session *s, const struct command *command)
 {
+	const bool playback = s->config.flags & PEERDMA_STREAM_PLAYBACK;
 	const struct peerdma_device_info *info = &s->device_info;
 	const char *direction = playback ? "playback" : "capture";
 	unsigned channels;
@@ -59,46 +60,82 @@ static unsigned alloc_flags(const struct session *s)
 	return *s->device_info.address || s->gpu ? 0 : PEERDMA_ALLOC_OR_HOST;
 }
 
-int session_open(struct session *s, const struct command *command, unsigned flags, double rate)
+static int count_slots(struct session *s)
 {
-	struct peerdma_stream_config config = {
-		.size = sizeof(config),
-		.flags = flags | (s->continuous ? PEERDMA_STREAM_CONTINUOUS : 0),
-		.frame_size = s->frame_size.bytes,
-		.channel = (uint32_t)s->channel,
-		.rate = rate,
-		.limit = flags & PEERDMA_STREAM_PLAYBACK ? 0 : s->limit,
-	};
+	struct peerdma_stream_config *config = &s->config;
+
+	config->slots =
+		(uint32_t)s->slots ?: default_slots(config->frame_size) * (s->is_published ? 2 : 1);
+	return s->slots ? 0 : peerdma_stream_count_slots(s->dev, config, &config->slots);
+}
+
+static int allocate(struct session *s)
+{
+	unsigned flags = alloc_flags(s) |
+			 (s->is_published || s->config.window ? PEERDMA_ALLOC_SHAREABLE : 0);
 	size_t size;
-	int err;
+	int err = peerdma_stream_buffer_size(s->dev, &s->config, &size) ?:
+			  peerdma_buffer_alloc(s->dev, s->gpu, size, flags, &s->buf);
 
-	if (!config.frame_size)
-		usage_error(command, "--frame-size is missing");
-	config.slots = s->slots ? (uint32_t)s->slots : default_slots(config.frame_size);
-	s->timeout = s->timeout > 0 ? s->timeout : DEFAULT_TIMEOUT;
-	on_terminal = isatty(STDERR_FILENO);
-	catch_signals();
-
-	err = open_device(s, command, flags & PEERDMA_STREAM_PLAYBACK);
-	if (err)
-		return err;
-	if (rate > 0 && *s->device_info.address)
-		usage_error(command, "--rate is for the soft device; a card sets its own pace");
-
-	err = peerdma_stream_buffer_size(s->dev, &config, &size);
-	if (!err)
+	/* Windows do without, at the cost of a copy. */
+	if (err == -EOPNOTSUPP && s->config.window && !s->is_published)
 		err = peerdma_buffer_alloc(s->dev, s->gpu, size, alloc_flags(s), &s->buf);
+	return err;
+}
+
+/* A reader has the publisher's memory, or by default the same kind. */
+static bool subscribes(const struct session *s)
+{
+	return is_shared(s->device) &&
+	       (!(s->config.flags & (PEERDMA_STREAM_DROP | PEERDMA_STREAM_NEWEST)) ||
+		(!s->memory && !s->gpu && !s->is_published));
+}
+
+static int make_stream(struct session *s, const struct command *command)
+{
+	int err = count_slots(s);
+
+	if (!err && subscribes(s))
+		return peerdma_stream_subscribe(s->dev, &s->config, &s->buf, &s->stream);
+	err = err ?: allocate(s);
 	if (err == -ENOENT)
 		usage_error(command, "--gpu: %s", peerdma_last_error());
 	if (err == -E2BIG)
 		usage_error(command, "--frame-size and --slots: %s", peerdma_last_error());
-	if (err || peerdma_stream_create(s->dev, s->buf, &config, &s->stream))
+	return err ?: peerdma_stream_create(s->dev, s->buf, &s->config, &s->stream);
+}
+
+int session_open(struct session *s, const struct command *command)
+{
+	struct peerdma_stream_config *config = &s->config;
+	int err;
+
+	config->size = sizeof(*config);
+	config->flags |= s->continuous ? PEERDMA_STREAM_CONTINUOUS : 0;
+	config->frame_size = s->frame_size.bytes;
+	config->channel = (uint32_t)s->channel;
+	if (!config->frame_size)
+		usage_error(command, "--frame-size is missing");
+	s->timeout = s->timeout > 0 ? s->timeout : DEFAULT_TIMEOUT;
+	on_terminal = isatty(STDERR_FILENO);
+	catch_signals();
+
+	err = s->dev ? 0 : session_open_device(s, command);
+	if (err)
+		return err;
+	if (config->rate > 0 && strcmp(s->device, "soft") != 0)
+		usage_error(command, "--rate is for the soft device; any other sets its own pace");
+	if (make_stream(s, command))
 		return complain_of_library();
 
 	s->buffer_info.size = sizeof(s->buffer_info);
 	peerdma_buffer_get_info(s->buf, &s->buffer_info);
+	if (is_shared(s->device) && s->memory &&
+	    !s->buffer_info.host_pointer == !strcmp(s->memory, "host"))
+		complain(
+			"a lossless reader has the publisher's memory, so --memory counts only with --drop");
 	if (!s->buffer_info.host_pointer) {
-		s->staging = malloc(size / config.slots);
+		s->staging = malloc(roundup(MAX(config->frame_size, config->window), 64));
 		if (!s->staging)
 			return complain("out of memory");
 	}
@@ -138,6 +175,8 @@ static void show_progress(struct session *s)
 		" starved\033[K",
 		s->frames, (double)s->frames / seconds,
 		human_size((double)s->bytes / seconds, rate), s->stats.lost, s->stats.starved);
+	if (s->written)
+		fprintf(stderr, "  %" PRIu64 " written", s->written);
 }
 
 static void clear_progress(struct session *s)
@@ -175,12 +214,19 @@ void session_stop(struct session *s)
 /* Whether to go on with a wait that began @since then. A slow card is not a silent one. */
 bool session_may_wait(struct session *s, double since)
 {
+	if (s->tend)
+		s->tend(s);
 	show_progress(s);
 	session_read_stats(s);
 	if (nanoseconds() - MAX(since, (double)s->stats.active_ns) < s->timeout * 1e9)
 		return !interrupted;
 
 	s->timed_out = true;
+	if (is_shared(s->device)) {
+		session_fail(s, "%s sent no frame in %g s; check its publisher, or raise --timeout",
+			     s->device, s->timeout);
+		return false;
+	}
 	session_fail(s,
 		     "%s moved no data in %g s; check what is connected to channel %" PRIu64
 		     ", or raise --timeout%s",
@@ -200,6 +246,8 @@ struct peerdma_frame *session_acquire(struct session *s)
 	struct peerdma_frame *frame;
 	int err;
 
+	if (s->tend)
+		s->tend(s);
 	if (interrupted)
 		session_stop(s);
 	while ((err = peerdma_stream_acquire(s->stream, slice, &frame)) == -ETIMEDOUT ||
@@ -261,7 +309,7 @@ void session_report(const struct session *s, FILE *file, const char *verb, const
 
 	fprintf(file, "%s %" PRIu64 " frames (%s) on %s%s %s %s memory", verb, s->frames,
 		human_size((double)s->bytes, total), s->device_info.name,
-		*s->device_info.address ? "" : ", a software source,", preposition,
+		strcmp(s->device, "soft") ? "" : ", a software source,", preposition,
 		in_gpu_memory(s) ? "GPU" : "host");
 	if (s->buffer_info.source)
 		fprintf(file, " (%s source)", peerdma_source_name(s->buffer_info.source));

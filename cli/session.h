@@ -13,7 +13,10 @@ struct session {
 	struct frame_size frame_size;
 	uint64_t limit, slots, channel;
 	double timeout;
-	bool continuous, json;
+	bool continuous, json, is_published;
+	struct peerdma_stream_config config; /* what the options above do not give */
+	void (*tend)(
+		struct session *s); /* optional: is called between frames, and while none comes */
 
 	struct peerdma *ctx;
 	struct peerdma_device *dev;
@@ -26,6 +29,7 @@ struct session {
 	bool stopped, timed_out;
 	bool failed; /* the result is not whole, and the user has been told why */
 	uint64_t frames, bytes;
+	uint64_t written;		   /* frames that the last recording has on the disk */
 	struct peerdma_stream_stats stats; /* as last read, which the close does */
 	double started, ended;		   /* ns */
 	double shown;			   /* seconds from the start to the last progress line */
@@ -34,7 +38,7 @@ struct session {
 /* clang-format off */
 #define SESSION_OPTIONS(s) \
 	{ "--frames", "N", "stop after N frames", OPTION_NUMBER, &(s).limit, 1, UINT64_MAX, 'n' }, \
-	{ "--frame-size", "SIZE", "such as 4147200, 4M or 1920x1080x2; required", OPTION_SIZE, \
+	{ "--frame-size", "SIZE", "such as 4147200, 4M or 1920x1080x2; a card needs it", OPTION_SIZE, \
 	  &(s).frame_size, .letter = 's' }, \
 	{ "--memory", "gpu|host", "where the frames are (default: gpu)", OPTION_CHOICE, \
 	  &(s).memory }, \
@@ -50,7 +54,8 @@ struct session {
 /* clang-format on */
 
 /* session.c */
-int session_open(struct session *s, const struct command *command, unsigned flags, double rate);
+int session_open_device(struct session *s, const struct command *command);
+int session_open(struct session *s, const struct command *command);
 bool session_start(struct session *s);
 bool session_may_wait(struct session *s, double since);
 struct peerdma_frame *session_acquire(struct session *s);

@@ -7,7 +7,7 @@
 /* timeout(1) and a closing terminal each send their signal twice. */
 #define REPEAT_MS 500
 
-volatile sig_atomic_t interrupted, impatient;
+volatile sig_atomic_t interrupted, impatient, triggered;
 
 static void on_signal(int number)
 {
@@ -40,4 +40,15 @@ void catch_signals(void)
 	/* The write fails instead, and the report says so. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
+}
+
+static void on_trigger(int number)
+{
+	(void)number;
+	triggered = true;
+}
+
+void catch_triggers(void)
+{
+	signal(SIGUSR1, on_trigger);
 }

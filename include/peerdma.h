@@ -32,6 +32,7 @@ struct peerdma;
 struct peerdma_buffer;
 struct peerdma_device;
 struct peerdma_mapping;
+struct peerdma_recorder;
 struct peerdma_stream;
 struct peerdma_transfer_queue;
 
@@ -254,6 +255,7 @@ int peerdma_stream_list(struct peerdma *ctx, const char *device,
 #define PEERDMA_ALLOC_OR_HOST (1U << 18)      /* host memory if GPU memory cannot take DMA here */
 #define PEERDMA_BUFFER_WHOLE_PAGES (1U << 19) /* widen GPU memory to its 64 KiB pages; uncached */
 #define PEERDMA_ALLOC_NO_WAIT (1U << 20)      /* its free waits for no GPU work; see below */
+#define PEERDMA_ALLOC_SHAREABLE (1U << 21)    /* for a stream that is published, or has windows */
 
 enum peerdma_memory {
 	PEERDMA_MEMORY_HOST = 0,
@@ -355,6 +357,10 @@ int peerdma_buffer_import(struct peerdma *ctx, int dmabuf_fd, uint64_t offset, s
  * It is freed after all the work that its context has at the release. With PEERDMA_ALLOC_NO_WAIT,
  * the program promises that GPU work reaches it only in frames that it then gives to
  * peerdma_cuda_queue_after(), or in a loop. GPU memory is then freed after that work alone.
+ *
+ * With PEERDMA_ALLOC_SHAREABLE, other processes can map the memory. If @size is a multiple of the
+ * page, which is 2 MiB in a GPU, the memory also follows itself once more in the address space.
+ * cudaMemcpy into such GPU memory may return before a card can read the data.
  *
  * Return: as peerdma_buffer_register(), or -ENOMEM, or -ENOENT for an unknown GPU.
  */
@@ -610,10 +616,11 @@ int peerdma_device_list(int (*visit)(const struct peerdma_device_info *info, voi
 /**
  * peerdma_device_open() - use a device
  * @ctx: the context
- * @name: such as "xdma0", "0000:03:00.0" or "soft"
+ * @name: such as "xdma0", "0000:03:00.0", "soft", "replay:NAME" or "shared:NAME"
  * @out: receives the device
  *
- * Return: 0, -ENOENT, -EACCES, -EPERM if the device is not isolated, -EBUSY, or -EIO.
+ * Return: 0, -ENOENT, -EACCES, -EPERM if the device is not isolated, -EBUSY, -EIO, or -EBADMSG for
+ * a recording that is cut, damaged or of another kind.
  */
 int peerdma_device_open(struct peerdma *ctx, const char *name, struct peerdma_device **out);
 
@@ -941,16 +948,46 @@ int peerdma_transfer_queue_cancel(struct peerdma_transfer_queue *queue);
  */
 int peerdma_transfer_queue_release(struct peerdma_transfer_queue *queue);
 
-/* Streams. Their flags are this one and PEERDMA_STREAM_* of the uAPI. */
+/* Streams. Their flags are these and PEERDMA_STREAM_* of the uAPI. */
 
 #define PEERDMA_STREAM_CONTIGUOUS (1U << 16) /* each slot is one bus segment, or -EFBIG */
+#define PEERDMA_STREAM_NEWEST (1U << 17)     /* acquire skips to the newest frame */
+#define PEERDMA_STREAM_UNPACED (1U << 18)    /* a replay goes as fast as slots come back */
 #define PEERDMA_MAX_SPIN_US 1000000U
+
+/**
+ * struct peerdma_format - what the bytes of a frame mean; 0 or empty is each default
+ * @size: of this struct
+ * @channels: whose samples take turns; 1 by default
+ * @sample_rate: a second, of one channel
+ * @width: of a picture, in pixels
+ * @height: likewise. Its rows, with any padding, divide the frame evenly
+ * @shape: of a frame as an array of samples, ended by 0. Its rows divide the frame likewise
+ * @sample_type: as SigMF names it, such as "ri16_le" or "cf32_le". By default it is that of a
+ *	picture's pixels, or "ru8"
+ * @pixels: a picture's, as peerdma capture --format names them; by default grey or RGB, by size
+ * @bayer: "rggb", "bggr", "grbg" or "gbrg"
+ *
+ * It changes no byte. Recordings and readers get it with the frames.
+ */
+struct peerdma_format {
+	uint32_t size;
+	uint32_t channels;
+	double sample_rate;
+	uint32_t width;
+	uint32_t height;
+	uint32_t shape[4];
+	char sample_type[16];
+	char pixels[16];
+	char bayer[8];
+};
 
 /**
  * struct peerdma_stream_config - the shape of a stream; 0 is each default
  * @size: of this struct
  * @flags: PEERDMA_STREAM_*; by default it captures frames, under back-pressure
- * @frame_size: in bytes; required. To capture packets, it is rounded up to a multiple of 64
+ * @frame_size: in bytes; required, unless the device has an origin. To capture packets, it is
+ *	rounded up to a multiple of 64
  * @slots: by default, as many as the buffer holds
  * @channel: of the device
  * @stride: from one slot to the next; by default @frame_size, rounded up as the device needs
@@ -961,6 +998,11 @@ int peerdma_transfer_queue_release(struct peerdma_transfer_queue *queue);
  * @spin_us: how long a wait for a frame or slot spins before it sleeps, up to PEERDMA_MAX_SPIN_US.
  *	A signal does not end that part of the wait
  * @reserved: zero
+ * @history: a capture keeps the slots of so many of its last frames, for PEERDMA_RECORD_TRIGGER
+ * @history_ns: or those of so long a time, in up to three quarters of its slots
+ * @window: acquire gives, in place of frames, so many bytes of a continuous capture as one array
+ * @step: bytes from the start of one window to that of the next; by default @window
+ * @format: is copied; by default that of the device's origin, or plain bytes
  */
 struct peerdma_stream_config {
 	uint32_t size;
@@ -974,6 +1016,11 @@ struct peerdma_stream_config {
 	uint64_t limit;
 	uint32_t spin_us;
 	uint32_t reserved;
+	uint64_t history;
+	uint64_t history_ns;
+	uint64_t window;
+	uint64_t step;
+	const struct peerdma_format *format;
 };
 
 /**
@@ -990,6 +1037,7 @@ struct peerdma_stream_config {
  * @timestamp_ns: CLOCK_MONOTONIC at completion
  * @lost: frames known to be lost since the one before; a driver may set it
  * @flags: PEERDMA_FRAME_*; likewise
+ * @buffer: that holds it; not a new reference. A window that was copied has one of the stream's own
  */
 struct peerdma_frame {
 	uint32_t size;
@@ -1004,7 +1052,22 @@ struct peerdma_frame {
 	uint64_t timestamp_ns;
 	uint32_t lost;
 	uint32_t flags;
+	struct peerdma_buffer *buffer;
 };
+
+/**
+ * peerdma_stream_count_slots() - how many slots suit a stream with a history or windows
+ * @dev: the device
+ * @config: its @slots are those that the engine and the program need, by default 8
+ * @out: receives those, and room for the history twice over and for the windows
+ *
+ * The second history lets a capture go on while a trigger saves the first. For windows the count is
+ * rounded up, where that is cheap, so that PEERDMA_ALLOC_SHAREABLE maps the ring twice.
+ *
+ * Return: 0, -E2BIG, or -EINVAL as for a history in time when nothing tells the source's rate.
+ */
+int peerdma_stream_count_slots(const struct peerdma_device *dev,
+			       const struct peerdma_stream_config *config, uint32_t *out);
 
 /**
  * peerdma_stream_buffer_size() - how large a buffer a stream needs
@@ -1163,7 +1226,12 @@ uint64_t peerdma_stream_lost(const struct peerdma_stream *stream);
  * @active_ns: CLOCK_MONOTONIC when data was last seen to move, even within a slot; or 0
  * @deferred: slots that peerdma_cuda_queue_after() keeps until their GPU work has finished
  * @queued: slots that the device has, or that wait for it; not kept up by a resident kernel or a
- * loop
+ *	loop
+ * @skipped: frames that PEERDMA_STREAM_NEWEST has passed over
+ * @copied: windows that did not lie in one piece, and so were copied
+ * @left_over: bytes that have been delivered, and wait for the rest of their window
+ * @readers: of a published stream, that are running
+ * @cut_off: readers that held it up for too long
  */
 struct peerdma_stream_stats {
 	uint32_t size;
@@ -1178,6 +1246,11 @@ struct peerdma_stream_stats {
 	uint64_t active_ns;
 	uint64_t deferred;
 	uint64_t queued;
+	uint64_t skipped;
+	uint64_t copied;
+	uint64_t left_over;
+	uint32_t readers;
+	uint32_t cut_off;
 };
 
 /**
@@ -1272,6 +1345,213 @@ int peerdma_stream_drop(struct peerdma_stream *stream);
  * Return: 0, or -EBUSY if an engine did not stop; see peerdma_buffer_release().
  */
 int peerdma_stream_release(struct peerdma_stream *stream);
+
+/* Recordings */
+
+#define PEERDMA_RECORD_OVERWRITE (1U << 0) /* replace one of that name, once a frame has come */
+#define PEERDMA_RECORD_TRIGGER (1U << 1)   /* begin with the stream's history */
+
+/**
+ * struct peerdma_recorder_config - what to record; 0 is each default
+ * @size: of this struct
+ * @flags: PEERDMA_RECORD_*
+ * @frames: end after so many more; one with PEERDMA_FRAME_PARTIAL does not count
+ * @duration_ns: end so long after the frame that was last acquired, by the frames' timestamps
+ *
+ * With neither end, a trigger saves only the past, and any other recording goes on until it is
+ * stopped or its stream released.
+ */
+struct peerdma_recorder_config {
+	uint32_t size;
+	uint32_t flags;
+	uint64_t frames;
+	uint64_t duration_ns;
+};
+
+/**
+ * peerdma_recorder_create() - record the frames that are acquired from now on
+ * @stream: a capture, which may be running and may have other recorders
+ * @name: a path; it writes NAME.sigmf-data, NAME.sigmf-meta and NAME.index
+ * @config: is copied; may be NULL
+ * @out: receives the recorder
+ *
+ * The program acquires and queues as before, and must not change the frames. A slot goes back to
+ * the device once its frame has also been copied out, so a slow disk holds the source up.
+ *
+ * Return: 0, -EEXIST, -EINVAL, -EBUSY beside a loop or a resident kernel, or a file's error.
+ */
+int peerdma_recorder_create(struct peerdma_stream *stream, const char *name,
+			    const struct peerdma_recorder_config *config,
+			    struct peerdma_recorder **out);
+
+#define PEERDMA_RECORDER_ENDED (1U << 0)      /* its files are closed */
+#define PEERDMA_RECORDER_SHORT_PAST (1U << 1) /* the ring was too small for all of history_ns */
+
+/**
+ * struct peerdma_recorder_stats - how far a recording is
+ * @size: of this struct
+ * @flags: PEERDMA_RECORDER_*
+ * @error: 0, or the negative errno with which it has failed
+ * @reserved: zero
+ * @frames: that are in the files, and open even if the process is killed now
+ * @bytes: their size
+ * @partial: those of them that have PEERDMA_FRAME_PARTIAL
+ * @past: frames that a trigger took from the history
+ * @pending: frames that are on their way to the files
+ * @missing: frames that came after those in the files, and that the failure has kept out
+ * @missing_bytes: their size
+ * @ffmpeg: once it has ended, a shell command that makes a video of pictures that FFmpeg knows; or
+ *	NULL. It lives as long as the recorder
+ */
+struct peerdma_recorder_stats {
+	uint32_t size;
+	uint32_t flags;
+	int32_t error;
+	uint32_t reserved;
+	uint64_t frames;
+	uint64_t bytes;
+	uint64_t partial;
+	uint64_t past;
+	uint64_t pending;
+	uint64_t missing;
+	uint64_t missing_bytes;
+	const char *ffmpeg;
+};
+
+/**
+ * peerdma_recorder_get_stats() - read how far a recording is, from any thread
+ * @recorder: the recorder
+ * @stats: receives the figures
+ *
+ * Return: 0 or -EINVAL.
+ */
+int peerdma_recorder_get_stats(struct peerdma_recorder *recorder,
+			       struct peerdma_recorder_stats *stats);
+
+/**
+ * peerdma_recorder_stop() - take no more frames; those that it has are still written
+ * @recorder: the recorder
+ *
+ * Return: 0.
+ */
+int peerdma_recorder_stop(struct peerdma_recorder *recorder);
+
+/**
+ * peerdma_recorder_wait() - wait until a recording has ended, and is on the disk
+ * @recorder: the recorder
+ * @timeout_ms: how long
+ *
+ * Return: 0, an error of a wait, or why the recording failed, such as -ENOSPC.
+ */
+int peerdma_recorder_wait(struct peerdma_recorder *recorder, int timeout_ms);
+
+/**
+ * peerdma_recorder_release() - stop a recorder, wait for its writes, and release it
+ * @recorder: the recorder, or NULL
+ *
+ * A recording that got no frame leaves no file.
+ *
+ * Return: 0, or why the recording failed.
+ */
+int peerdma_recorder_release(struct peerdma_recorder *recorder);
+
+/* Frames from elsewhere: the devices "replay:NAME" and "shared:NAME" */
+
+#define PEERDMA_ORIGIN_UNFINISHED (1U << 0) /* its recorder was killed, failed, or is at work */
+
+/**
+ * struct peerdma_origin - the stream that was recorded or is published
+ * @size: of this struct
+ * @flags: PEERDMA_ORIGIN_*
+ * @stream_flags: its PEERDMA_STREAM_DROP, _CONTINUOUS and _PACKETS. A stream on the device gets the
+ *	last two unasked
+ * @slots: of a published one; 0 for a recording
+ * @memory: of a published one, an enum peerdma_memory
+ * @reserved: zero
+ * @frame_size: in bytes. A SigMF recording with no index can be played in frames of another size
+ * @frames: in a recording
+ * @missing: frames that are known to have come after those of an unfinished recording
+ */
+struct peerdma_origin {
+	uint32_t size;
+	uint32_t flags;
+	uint32_t stream_flags;
+	uint32_t slots;
+	uint32_t memory;
+	uint32_t reserved;
+	uint64_t frame_size;
+	uint64_t frames;
+	uint64_t missing;
+};
+
+/**
+ * peerdma_device_get_origin() - describe the frames of a recording or of another process
+ * @dev: the device
+ * @origin: receives the description
+ * @format: receives what the bytes mean; may be NULL
+ *
+ * Return: 0, -EINVAL, or -ENODATA for a device of another kind.
+ */
+int peerdma_device_get_origin(const struct peerdma_device *dev, struct peerdma_origin *origin,
+			      struct peerdma_format *format);
+
+#define PEERDMA_MAX_READERS 16U
+
+/**
+ * struct peerdma_publish_config - who may read, and how slowly; 0 is each default
+ * @size: of this struct
+ * @patience_ms: a lossless reader that holds the source up for so long is cut off; 5,000 by default
+ * @group: a name or a number. Its members may read, and so can also write the frames. By default
+ *	only this user may
+ */
+struct peerdma_publish_config {
+	uint32_t size;
+	uint32_t patience_ms;
+	const char *group;
+};
+
+/**
+ * peerdma_stream_publish() - let other processes read a capture as "shared:NAME", until its release
+ * @stream: a capture in one buffer from PEERDMA_ALLOC_SHAREABLE
+ * @name: up to 40 letters, digits, dots, dashes and underscores
+ * @config: is copied; may be NULL
+ *
+ * Readers get each frame when this program acquires it, or with PEERDMA_STREAM_NEWEST when it
+ * comes. The program must not change the frames.
+ *
+ * Return: 0, -EINVAL, -EADDRINUSE, or -EBUSY beside a loop or a resident kernel.
+ */
+int peerdma_stream_publish(struct peerdma_stream *stream, const char *name,
+			   const struct peerdma_publish_config *config);
+
+/**
+ * peerdma_stream_wait_for_readers() - wait until so many readers have started their streams
+ * @stream: a published one
+ * @count: up to PEERDMA_MAX_READERS
+ * @timeout_ms: how long
+ *
+ * Return: 0, an error of a wait, -EINVAL or -ESTALE.
+ */
+int peerdma_stream_wait_for_readers(struct peerdma_stream *stream, unsigned count, int timeout_ms);
+
+/**
+ * peerdma_stream_subscribe() - make a stream of the frames that another process publishes
+ * @dev: "shared:NAME"
+ * @config: is copied; may be NULL
+ * @buf: receives the stream's buffer, to be released like any other; may be NULL
+ * @out: receives the stream, which gets the frames that come after its start
+ *
+ * A lossless reader has the publisher's memory and slots, and must not write to them. With
+ * PEERDMA_STREAM_DROP or _NEWEST, a reader gets copies in a ring of its own and holds nobody up. It
+ * may also bring that ring to peerdma_stream_create().
+ *
+ * The stream ends with -EPIPE when the publisher releases its own, and with -ENODEV if that process
+ * dies. -ESTALE says that the reader was cut off, and that the frames it held may be overwritten.
+ *
+ * Return: 0, -EINVAL, -ENOENT, -EACCES, -EBUSY if there are too many readers, or -EOPNOTSUPP.
+ */
+int peerdma_stream_subscribe(struct peerdma_device *dev, const struct peerdma_stream_config *config,
+			     struct peerdma_buffer **buf, struct peerdma_stream **out);
 
 /* Pairs: a playback that answers a capture, one reply for each frame. */
 

@@ -4,6 +4,7 @@
 #define PEERDMA_BUFFER_H
 
 #include "context.h"
+#include "file.h"
 #include "view.h"
 
 /* PEERDMA_BUFFER_RETAIN where the GPU driver allows it. Callers cannot give this flag. */
@@ -15,6 +16,16 @@ enum pd_owned {
 	PD_OWNS_PAGES, /* from here on, the library allocated it */
 	PD_OWNS_CUDA_HOST,
 	PD_OWNS_CUDA_DEVICE,
+	PD_OWNS_CUDA_MAPPED,
+	PD_OWNS_REGISTERED_PAGES,
+};
+
+/* Memory from PEERDMA_ALLOC_SHAREABLE, in the process that allocated it or in a reader. */
+struct pd_shared_memory {
+	struct pd_file file;
+	size_t size;		  /* the buffer's length in whole pages; 0 for other memory */
+	struct CUctx_st *context; /* in which GPU memory was mapped */
+	atomic_bool is_lent;	  /* readers may still have frames of a stream that has gone */
 };
 
 /* A buffer of the kernel's: that of one of ours, or a second one that a stream maps. */
@@ -42,6 +53,7 @@ struct pd_buffer {
 	void *block; /* what is owned: the allocator's pointer, or the argument of give_back */
 	void (*give_back)(void *block);
 	struct list pages_node; /* under the lock of host-pages.c */
+	struct pd_shared_memory shared;
 	uint64_t dmabuf_offset;
 	uintptr_t dmabuf_inode; /* of an imported one */
 	struct pd_state state;
@@ -94,6 +106,24 @@ static inline int pd_buffer_check(const struct pd_buffer *buf)
 	return pd_buffer_is_known_good(buf) ? 0 : pd_buffer_check_anew(buf);
 }
 
+/* Whether the memory follows itself once more in the address space. */
+static inline bool pd_buffer_is_mirrored(const struct pd_buffer *buf)
+{
+	return buf->shared.size == buf->length;
+}
+
+/* How many addresses it takes. */
+static inline size_t pd_buffer_span(const struct pd_buffer *buf)
+{
+	return MAX(buf->shared.size, buf->length) << pd_buffer_is_mirrored(buf);
+}
+
+/* Host memory that the library has allocated stays for as long as the buffer does. */
+static inline bool pd_buffer_has_own_pages(const struct pd_buffer *buf)
+{
+	return buf->host_pointer && buf->owned > PD_OWNS_ADOPTED;
+}
+
 /* buffer-release.c */
 int pd_buffer_destroy(struct pd_buffer *buf);
 int pd_buffer_drop_pin(struct pd_buffer *buf, struct pd_pin *pin);
@@ -102,13 +132,21 @@ void pd_reap_quarantined(void);
 
 /* view.c */
 int pd_buffer_read_back(struct pd_buffer *buf);
+bool pd_buffer_can_copy(const struct pd_buffer *to, const struct pd_buffer *from);
+int pd_buffer_copy(struct pd_buffer *to, size_t to_offset, struct pd_buffer *from,
+		   size_t from_offset, size_t size);
 
 /* buffer-alloc.c */
 void pd_buffer_free_memory(struct pd_buffer *buf);
+int pd_buffer_alloc_beside(const struct pd_buffer *other, size_t size, bool in_host,
+			   struct pd_buffer **out);
+void pd_buffer_free_unlisted(struct pd_buffer *buf);
+int pd_buffer_map_shared(struct pd_buffer *buf, bool in_gpu);
 
 /* host-pages.c */
 int pd_host_pages_alloc(struct pd_buffer *buf);
-void pd_host_pages_free(struct pd_buffer *buf);
+int pd_host_pages_map(struct pd_buffer *buf);
+void pd_host_pages_forget(struct pd_buffer *buf);
 
 /* buffer-cache.c */
 struct peerdma_buffer *pd_cache_find(struct pd_context *ctx, uint64_t allocation, char *ptr,

@@ -65,7 +65,7 @@ static int attach(struct pd_device *dev)
 	return err ? pd_fail_kernel(err, "open the device") : 0;
 }
 
-static int open_card(struct pd_device *dev)
+static int open_card(struct pd_device *dev, const char *name __attribute__((unused)))
 {
 	dev->irqs = calloc(dev->info.irqs + 1, sizeof(*dev->irqs));
 	if (!dev->irqs)
@@ -75,11 +75,11 @@ static int open_card(struct pd_device *dev)
 	return attach(dev);
 }
 
-static int open_user_card(struct pd_device *dev)
+static int open_user_card(struct pd_device *dev, const char *name)
 {
 	/* Opening sets the address width back. */
 	dev->info.dma_bits = PEERDMA_DEFAULT_DMA_BITS;
-	return open_card(dev);
+	return open_card(dev, name);
 }
 
 static int fail_configure(int err, const struct pd_device *dev)

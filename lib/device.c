@@ -14,7 +14,7 @@ static int find_and_open(struct pd_device *dev, const char *name)
 		dev->ops = dev->info.capabilities & PEERDMA_CAN_USER_DRIVE ? &pd_user_card_ops :
 									     &pd_card_ops;
 	}
-	return err ?: dev->ops->open(dev);
+	return err ?: dev->ops->open(dev, name);
 }
 
 int peerdma_device_open(struct peerdma *handle, const char *name, struct peerdma_device **out)
@@ -65,6 +65,8 @@ static void end_device(struct pd_handle *handle)
 		if (dev->irqs[i].fd >= 0)
 			close(dev->irqs[i].fd);
 	free(dev->irqs);
+	if (dev->ops && dev->ops->end)
+		dev->ops->end(dev);
 	pd_handle_put(&dev->ctx->handle);
 	free(dev);
 }
@@ -116,6 +118,24 @@ int peerdma_device_get_info(const struct peerdma_device *handle, struct peerdma_
 
 	return dev && info ? pd_copy_out(info, &dev->info, sizeof(dev->info)) :
 			     pd_fail_use(dev, handle);
+}
+
+int peerdma_device_get_origin(const struct peerdma_device *handle, struct peerdma_origin *origin,
+			      struct peerdma_format *format)
+{
+	PD_USE(device, dev, handle);
+	int err;
+
+	if (!dev || !origin)
+		return pd_fail_use(dev, handle);
+	if (!dev->origin)
+		return pd_fail(-ENODATA,
+			       "%s makes its own frames; only replay: and shared: have an origin",
+			       dev->info.name);
+	err = pd_copy_out(origin, &dev->origin->info, sizeof(dev->origin->info));
+	return err || !format ?
+		       err :
+		       pd_copy_out(format, &dev->origin->format, sizeof(dev->origin->format));
 }
 
 int peerdma_device_configure(struct peerdma_device *handle,

@@ -12,13 +12,24 @@ struct pd_mapping;
 struct pd_software;
 struct pd_stream_ops;
 
+#define PD_ORIGIN_FLAGS (PEERDMA_STREAM_DROP | PEERDMA_STREAM_CONTINUOUS | PEERDMA_STREAM_PACKETS)
+
+/* Where the frames of "replay:" and "shared:" come from. */
+struct pd_origin {
+	struct peerdma_origin info;
+	struct peerdma_format format;
+	double frame_rate; /* a second; 0 if it is not known */
+	bool takes_any_frame_size;
+};
+
 /* All that differs between kinds of device. Each hook that fails sets a message. */
 struct pd_device_ops {
 	bool needs_pins; /* it reaches memory by DMA */
-	int (*open)(struct pd_device *dev);
+	int (*open)(struct pd_device *dev, const char *name);
 	/* Fill in the mapping's extents. For @retained, see pd_mapping_create(). */
 	int (*map)(struct pd_mapping *map, size_t retained);
-	/* These three are optional. */
+	/* These four are optional. */
+	void (*end)(struct pd_device *dev);
 	int (*configure)(struct pd_device *dev, const struct peerdma_device_config *config);
 	int (*map_bar)(struct pd_device *dev, unsigned bar);
 	int (*start)(struct pd_device *dev);
@@ -35,6 +46,7 @@ struct pd_device {
 	struct pd_context *ctx;
 	const struct pd_device_ops *ops;
 	const struct pd_software *software; /* NULL for a card */
+	struct pd_origin *origin;	    /* or NULL */
 	uint32_t id;			    /* the kernel's, for a card */
 	struct peerdma_device_info info;
 	struct peerdma_device_info opened; /* before any settings */

@@ -28,7 +28,7 @@ static void in_child(void)
 	list_for_each(node, &allocated) {
 		const struct pd_buffer *buf = container_of(node, struct pd_buffer, pages_node);
 
-		(void)!mmap(buf->block, buf->length, PROT_NONE,
+		(void)!mmap(buf->block, pd_buffer_span(buf), PROT_NONE,
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
 	}
 	list_init(&allocated);
@@ -40,18 +40,14 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(before_fork, in_parent, in_child);
 }
 
-int pd_host_pages_alloc(struct pd_buffer *buf)
+static int map_addresses(struct pd_buffer *buf, int protection)
 {
 	void *pages =
-		mmap(NULL, buf->length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		mmap(NULL, pd_buffer_span(buf), protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (pages == MAP_FAILED)
 		return pd_fail(-ENOMEM, "cannot allocate %.1f MiB of host memory",
 			       MIB(buf->length));
-
-	/* Huge pages make for fewer segments. */
-	madvise(pages, buf->length, MADV_HUGEPAGE);
-	madvise(pages, buf->length, MADV_DONTFORK);
 	buf->host_pointer = buf->block = pages;
 	buf->owned = PD_OWNS_PAGES;
 
@@ -61,10 +57,45 @@ int pd_host_pages_alloc(struct pd_buffer *buf)
 	return 0;
 }
 
-void pd_host_pages_free(struct pd_buffer *buf)
+static void advise(const struct pd_buffer *buf)
+{
+	/* Huge pages make for fewer segments. */
+	madvise(buf->block, pd_buffer_span(buf), MADV_HUGEPAGE);
+	madvise(buf->block, pd_buffer_span(buf), MADV_DONTFORK);
+}
+
+int pd_host_pages_alloc(struct pd_buffer *buf)
+{
+	int err = map_addresses(buf, PROT_READ | PROT_WRITE);
+
+	if (!err)
+		advise(buf);
+	return err;
+}
+
+/*
+ * For a buffer that has a memory file. A file's pages are not charged until they are touched, so
+ * the anonymous ones that they replace are what refuses a size that the machine cannot have.
+ */
+int pd_host_pages_map(struct pd_buffer *buf)
+{
+	int err = map_addresses(buf, PROT_NONE);
+
+	if (!err && mprotect(buf->block, buf->shared.size, PROT_READ | PROT_WRITE))
+		err = pd_fail(-ENOMEM, "cannot allocate %.1f MiB of host memory", MIB(buf->length));
+	for (size_t at = 0; !err && at < pd_buffer_span(buf); at += buf->shared.size)
+		if (mmap(buf->host_pointer + at, buf->shared.size, PROT_READ | PROT_WRITE,
+			 MAP_SHARED | MAP_FIXED, buf->shared.file.fd, 0) == MAP_FAILED)
+			err = pd_fail_kernel(-errno, "map shared memory");
+	if (!err)
+		advise(buf);
+	return err;
+}
+
+/* The caller unmaps them. */
+void pd_host_pages_forget(struct pd_buffer *buf)
 {
 	pthread_mutex_lock(&lock);
 	list_remove(&buf->pages_node);
 	pthread_mutex_unlock(&lock);
-	munmap(buf->block, buf->length);
 }

@@ -264,14 +264,42 @@ static int download(struct pd_buffer *buf, size_t offset, void *dst, size_t size
 	return pd_buffer_check(buf);
 }
 
+static int download_any(struct pd_buffer *buf, size_t offset, void *dst, size_t size)
+{
+	int err = check_range(buf, offset, dst, size, false) ?: download(buf, offset, dst, size);
+
+	/* The release may come from another thread in mid-copy. */
+	return err == -ESTALE && size && is_kept(buf) ? download_kept(buf, offset, dst, size) : err;
+}
+
 int peerdma_buffer_download(struct peerdma_buffer *handle, size_t offset, void *dst, size_t size)
 {
 	PD_USE(buffer, buf, handle);
-	int err = buf ? check_range(buf, offset, dst, size, false) : pd_fail_use(buf, handle);
+	size_t first;
 
-	if (err)
-		return err;
-	/* The release may come from another thread in mid-copy. */
-	err = download(buf, offset, dst, size);
-	return err == -ESTALE && size && is_kept(buf) ? download_kept(buf, offset, dst, size) : err;
+	if (!buf)
+		return pd_fail_use(buf, handle);
+	if (!pd_buffer_is_mirrored(buf) || offset >= buf->length || size <= buf->length - offset)
+		return download_any(buf, offset, dst, size);
+
+	/* A window goes on at the buffer's start. */
+	first = buf->length - offset;
+	return download_any(buf, offset, dst, first) ?:
+		       download_any(buf, 0, (char *)dst + first, size - first);
+}
+
+bool pd_buffer_can_copy(const struct pd_buffer *to, const struct pd_buffer *from)
+{
+	return pd_buffer_has_own_pages(to) ||
+	       (!to->host_pointer && !from->host_pointer && to->gpu_pointer && from->gpu_pointer &&
+		to->gpu->ordinal == from->gpu->ordinal);
+}
+
+/* In one step, where pd_buffer_can_copy() says so. The caller has checked the ranges. */
+int pd_buffer_copy(struct pd_buffer *to, size_t to_offset, struct pd_buffer *from,
+		   size_t from_offset, size_t size)
+{
+	return to->host_pointer ?
+		       download_any(from, from_offset, to->host_pointer + to_offset, size) :
+		       pd_gpu_copy_within(to, to_offset, from, from_offset, size);
 }

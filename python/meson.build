@@ -6,7 +6,8 @@ endif
 
 native_sources = files(
   'native/calls.c', 'native/card.c', 'native/cuda-streams.c', 'native/export.c', 'native/frame.c',
-  'native/lease.c', 'native/loop.c', 'native/module.c', 'native/pair.c', 'native/ring.c',
+  'native/lease.c', 'native/loop.c', 'native/module.c', 'native/pair.c', 'native/record.c',
+  'native/ring.c', 'native/share.c',
 )
 
 python.extension_module(
@@ -24,7 +25,7 @@ python.install_sources(
   'peerdma/__init__.py', 'peerdma/_buffer.py', 'peerdma/_card.py', 'peerdma/_context.py',
   'peerdma/_device.py', 'peerdma/_errors.py', 'peerdma/_frame.py', 'peerdma/_frameworks.py',
   'peerdma/_handle.py', 'peerdma/_layout.py', 'peerdma/_loop.py', 'peerdma/_native.pyi',
-  'peerdma/_pair.py',
+  'peerdma/_config.py', 'peerdma/_format.py', 'peerdma/_pair.py', 'peerdma/_recorder.py',
   'peerdma/_playback.py', 'peerdma/_slots.py', 'peerdma/_stats.py', 'peerdma/_stream.py',
   'peerdma/_torch.py', 'peerdma/_wait.py', 'peerdma/_work.py', 'peerdma/py.typed',
   pure: false,

@@ -80,6 +80,24 @@ const char *pixels_prepare(struct picture *p, struct frame_size *size)
 	return NULL;
 }
 
+/* Make the options say what a recording or a publisher has said, unless the user has given them. */
+void pixels_adopt(struct picture *p, const struct peerdma_format *format, struct frame_size *size)
+{
+	for (const struct pixel_format *f = formats; f < formats + ARRAY_SIZE(formats); f++) {
+		if (!size->height || strcmp(p->format_name ?: format->pixels, f->name) != 0)
+			continue;
+		p->format_name = f->name;
+		p->bayer = p->bayer ?: *format->bayer ? format->bayer : NULL;
+		p->pitch = size->bytes / size->height;
+		size->bytes = (uint64_t)size->width * size->height * f->bits / 8;
+	}
+}
+
+const char *pixels_name(const struct picture *p)
+{
+	return p->format->name;
+}
+
 bool pixels_have_colour(const struct picture *p)
 {
 	return p->bayer || p->format->channels == 3;

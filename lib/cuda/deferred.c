@@ -223,7 +223,8 @@ int peerdma_cuda_queue_after(struct peerdma_stream *handle, struct peerdma_frame
 		return pd_ring_fail_ended(stream, -ESTALE);
 
 	slot = pd_ring_slot_of(stream, &stream->program, frame);
-	if (stream->cuda.control && slot < stream->config.slots && stream->cuda.waiters[slot])
+	if (stream->cuda.control && !stream->keeper && slot < stream->config.slots &&
+	    stream->cuda.waiters[slot])
 		err = pd_fail(
 			-EINVAL,
 			"a frame from peerdma_cuda_acquire() may not have come yet; use peerdma_cuda_queue()");

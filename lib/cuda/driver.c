@@ -27,6 +27,7 @@ static const char *bind_symbols(void *library)
 	PD_CUDA_FUNCTIONS(BIND)
 	PD_CUDA_OPTIONAL_FUNCTIONS(BIND)
 	PD_CUDA_LOOP_FUNCTIONS(BIND)
+	PD_CUDA_VMM_FUNCTIONS(BIND)
 	PD_CUDA_FUNCTIONS(NEED)
 
 	/* Before CUDA 12 this has no suffix. */
@@ -177,26 +178,35 @@ pd_cu_context pd_gpu_current(const struct pd_gpu *gpu)
 	return device == gpu->device ? context : NULL;
 }
 
+enum direction {
+	TO_HOST,
+	TO_GPU,
+	WITHIN_GPU,
+};
+
 /* On a stream of its own, since the default one waits for work that may be waiting for a frame. */
-static unsigned copy(pd_cu_pointer device, void *host, size_t size, bool to_gpu)
+static unsigned copy(pd_cu_pointer device, void *other, size_t size, enum direction direction)
 {
 	pd_cu_stream stream;
 	unsigned result = pd_cu.StreamCreate(&stream, PD_CU_STREAM_NON_BLOCKING);
 
 	if (result)
 		return result;
-	result = to_gpu ? pd_cu.MemcpyHtoDAsync(device, host, size, stream) :
-			  pd_cu.MemcpyDtoHAsync(host, device, size, stream);
+	if (direction == TO_HOST)
+		result = pd_cu.MemcpyDtoHAsync(other, device, size, stream);
+	else if (direction == TO_GPU)
+		result = pd_cu.MemcpyHtoDAsync(device, other, size, stream);
+	else
+		result = pd_cu.MemcpyDtoDAsync((uintptr_t)other, device, size, stream);
 	if (!result)
 		result = pd_cu.StreamSynchronize(stream);
 	pd_cu.StreamDestroy(stream);
 	return result;
 }
 
-/* By the GPU's copy engine. */
-int pd_gpu_copy(struct pd_buffer *buf, size_t offset, void *host, size_t size, bool to_gpu)
+static int copy_in_context(const struct pd_buffer *buf, size_t offset, void *other, size_t size,
+			   enum direction direction)
 {
-	pd_cu_pointer device = (uintptr_t)buf->gpu_pointer + offset;
 	struct pd_pointer now = pd_cuda_pointer(buf->gpu_pointer);
 	unsigned result;
 	int err;
@@ -208,7 +218,22 @@ int pd_gpu_copy(struct pd_buffer *buf, size_t offset, void *host, size_t size, b
 	err = pd_gpu_enter(buf->gpu, now.context);
 	if (err)
 		return err;
-	result = copy(device, host, size, to_gpu);
+	result = copy((uintptr_t)buf->gpu_pointer + offset, other, size, direction);
 	pd_gpu_leave();
 	return result ? pd_fail_cuda(result, "copy GPU memory") : 0;
+}
+
+/* By the GPU's copy engine. */
+int pd_gpu_copy(struct pd_buffer *buf, size_t offset, void *host, size_t size, bool to_gpu)
+{
+	return copy_in_context(buf, offset, host, size, to_gpu ? TO_GPU : TO_HOST);
+}
+
+/* For two buffers in the memory of one GPU. */
+int pd_gpu_copy_within(const struct pd_buffer *to, size_t to_offset, const struct pd_buffer *from,
+		       size_t from_offset, size_t size)
+{
+	if (pd_cuda_allocation(to->gpu_pointer) != to->allocation)
+		return pd_fail_kernel(-ESTALE, "copy through CUDA");
+	return copy_in_context(from, from_offset, to->gpu_pointer + to_offset, size, WITHIN_GPU);
 }

@@ -109,7 +109,7 @@ static pd_cu_context owner_of(const struct pd_leftover *memory)
 {
 	struct pd_pointer now = pd_cuda_pointer(memory->pointer);
 
-	return now.allocation == memory->allocation ? now.context : NULL;
+	return now.allocation == memory->allocation ? now.context ?: memory->context : NULL;
 }
 
 static void finish_work(const struct pd_leftover *memory)
@@ -123,7 +123,9 @@ static void give_back(const struct pd_leftover *memory)
 {
 	pd_cu_context context = owner_of(memory);
 
-	if (context && !pd_cuda_enter(context)) {
+	if (memory->kind == PD_GPU_MAPPED) {
+		pd_vmm_unmap(memory);
+	} else if (context && !pd_cuda_enter(context)) {
 		if (memory->kind == PD_GPU_DEVICE)
 			pd_cu.MemFree((uintptr_t)memory->pointer);
 		else if (memory->kind == PD_GPU_HOST)

@@ -12,6 +12,7 @@ struct pd_cuda {
 	PD_CUDA_FUNCTIONS(PD_CUDA_MEMBER)
 	PD_CUDA_OPTIONAL_FUNCTIONS(PD_CUDA_MEMBER)
 	PD_CUDA_LOOP_FUNCTIONS(PD_CUDA_MEMBER)
+	PD_CUDA_VMM_FUNCTIONS(PD_CUDA_MEMBER)
 	bool old_memory_operations; /* the first version, which the driver may have turned off */
 };
 
@@ -56,6 +57,8 @@ int pd_gpu_enter(const struct pd_gpu *gpu, pd_cu_context context);
 void pd_gpu_leave(void);
 pd_cu_context pd_gpu_current(const struct pd_gpu *gpu);
 int pd_gpu_copy(struct pd_buffer *buf, size_t offset, void *host, size_t size, bool to_gpu);
+int pd_gpu_copy_within(const struct pd_buffer *to, size_t to_offset, const struct pd_buffer *from,
+		       size_t from_offset, size_t size);
 
 /* CUDA's BUFFER_ID alone, or 0. Until a full query has bound the library, nothing is cached. */
 static inline uint64_t pd_cuda_allocation(const void *ptr)
@@ -95,6 +98,7 @@ enum pd_gpu_memory {
 	PD_GPU_DEVICE,
 	PD_GPU_HOST,
 	PD_GPU_REGISTERED, /* our own mapping, which is unmapped too */
+	PD_GPU_MAPPED,	   /* from vmm.c */
 };
 
 struct pd_leftover {
@@ -102,6 +106,8 @@ struct pd_leftover {
 	void *pointer;
 	size_t size;
 	unsigned long long allocation;
+	pd_cu_context context;	       /* for PD_GPU_MAPPED, of which CUDA knows none */
+	bool is_mirrored;	       /* likewise: a second mapping of this size follows */
 	bool is_idle;		       /* no GPU work uses it */
 	const struct pd_witness *user; /* another context, whose work may use it; or NULL */
 	struct list node;
@@ -111,11 +117,19 @@ void pd_gpu_free(const struct pd_leftover *memory);
 void pd_gpu_free_leftovers(void);
 bool pd_gpu_has_leftovers(void);
 
+/* vmm.c */
+int pd_vmm_alloc(struct pd_buffer *buf, bool for_dma);
+int pd_vmm_import(struct pd_buffer *buf);
+void pd_vmm_unmap(const struct pd_leftover *memory);
+
 /* gpu.c */
 int pd_gpu_get(struct pd_context *ctx, int ordinal, struct pd_gpu **out);
 int pd_gpu_choose(struct pd_device *dev, const char *name, struct pd_gpu **out);
 int pd_gpu_attribute(const struct pd_gpu *gpu, unsigned which);
 int pd_gpu_check_rdma(const struct pd_gpu *gpu);
+
+/* ../buffer-alloc.c */
+int pd_fail_gpu_memory(const struct pd_buffer *buf, unsigned result, bool host);
 
 /* ../buffer-register.c */
 int pd_buffer_pin_gpu(struct pd_buffer *buf, const struct pd_pointer *p);

@@ -92,6 +92,8 @@ static int claim_locked(struct pd_loop *loop, struct pd_claim *claim, struct pd_
 			"one GPU must see all the slots of a loop's streams; allocate them for the same GPU");
 	if (stream->cuda.resident)
 		return pd_ring_fail_resident();
+	if (pd_stream_needs_cpu(stream))
+		return pd_ring_fail_needs_cpu(stream);
 	if (!loop->context)
 		pd_cu.CtxGetCurrent(&loop->context);
 	err = pd_side_note_context(stream, loop->context);

@@ -19,6 +19,8 @@ static int describe(struct pd_stream *stream, struct peerdma_cuda_ring *ring)
 	};
 	pd_cu_context context;
 
+	if (pd_stream_needs_cpu(stream))
+		return pd_ring_fail_needs_cpu(stream);
 	/* Kernels find a slot at data + slot * stride. */
 	if (stream->map_count > 1)
 		return pd_fail(

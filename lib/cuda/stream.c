@@ -132,7 +132,7 @@ static int acquire_on_cpu(struct pd_stream *stream, int timeout_ms, struct peerd
 
 static bool can_wait_in_stream(const struct pd_stream *stream)
 {
-	return stream->cuda.buf->gpu->memory_operations &&
+	return stream->cuda.buf->gpu->memory_operations && !pd_stream_needs_cpu(stream) &&
 	       (stream->cuda.visibility == PD_ORDERED ||
 		stream->cuda.visibility == PD_FLUSH_IN_STREAM);
 }
@@ -156,6 +156,10 @@ int peerdma_cuda_acquire(struct peerdma_stream *handle, struct CUstream_st *cuda
 		err = pd_fail(
 			-EOPNOTSUPP,
 			"no one GPU sees all of this stream's buffers; use peerdma_stream_acquire()");
+	else if (ticket && pd_config_picks_frames(&stream->config))
+		err = pd_fail(
+			-EOPNOTSUPP,
+			"a window or the newest frame has come when it is acquired, so it has no ticket; give NULL");
 	else
 		err = stream->cuda.resident ? pd_ring_fail_resident() :
 					      check_cuda_stream(stream, cuda_stream);
@@ -247,7 +251,12 @@ int peerdma_cuda_queue(struct peerdma_stream *handle, struct CUstream_st *cuda_s
 
 	if (err)
 		return err;
-	err = check_cuda_stream(stream, cuda_stream) ?: pd_ring_take_back(stream, frame, &slot);
+	err = check_cuda_stream(stream, cuda_stream);
+	if (!err && pd_stream_needs_cpu(stream)) {
+		pd_side_leave(stream);
+		return peerdma_cuda_queue_after(handle, frame, &cuda_stream, 1);
+	}
+	err = err ?: pd_ring_take_back(stream, frame, &slot);
 	if (!err) {
 		length = frame->length;
 		pd_ring_reserve(stream, slot, length, true, &position);

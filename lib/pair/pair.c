@@ -17,6 +17,10 @@ static int check(const struct peerdma_pair_config *c, const struct pd_stream *in
 		return pd_fail(-EINVAL, "a pair takes a capture first, and then a playback");
 	if ((c->answer || c->deadline_ns) && (!in || !out))
 		return pd_fail(-EINVAL, "a deadline or an answer needs a capture and a playback");
+	if (in && (in->dev->origin || pd_config_picks_frames(&in->config)))
+		return pd_fail(
+			-EOPNOTSUPP,
+			"a pair times each frame from its arrival, so it cannot take windows, the newest frame or frames from elsewhere");
 	if (c->answer && (in->cuda.resident || out->cuda.resident))
 		return pd_ring_fail_resident();
 	return (in ? pd_context_check(in->ctx) : 0) ?: out ? pd_context_check(out->ctx) : 0;

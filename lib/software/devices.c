@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The software devices. A new one needs a fill function, and an entry here. */
+#include <stdio.h>
+
 #include "software.h"
 
 static int fill_pattern(struct pd_stream *stream, struct peerdma_frame *frame, void *data,
@@ -18,24 +20,30 @@ static const struct pd_software_channel soft_channels[1 + PD_WIRES] = {
 
 static const struct pd_software soft = {
 	.info = {
-		.size = sizeof(struct peerdma_device_info),
-		.capabilities = PEERDMA_CAN_STREAM | PEERDMA_CAN_SKIP_SYNC,
+		PD_SOFTWARE_INFO,
 		.capture_channels = ARRAY_SIZE(soft_channels),
 		.playback_channels = ARRAY_SIZE(soft_channels),
-		.dma_bits = 64,
-		.alignment = 1,
 		.name = "soft",
 		.driver = "software source",
 	},
 	.channels = soft_channels,
 };
 
-static const struct pd_software *const devices[] = { &soft };
+static const struct pd_software *const devices[] = { &soft, &pd_replay, &pd_shared };
 
-static int open_software(struct pd_device *dev)
+static int open_software(struct pd_device *dev, const char *name)
 {
-	dev->info = dev->software->info;
-	return 0;
+	const struct pd_software *software = dev->software;
+
+	dev->info = software->info;
+	snprintf(dev->info.name, sizeof(dev->info.name), "%s", name);
+	return software->open ? software->open(dev, name + strlen(software->info.name)) : 0;
+}
+
+static void end_software(struct pd_device *dev)
+{
+	if (dev->origin)
+		dev->software->end(dev->origin);
 }
 
 /* There is no bus, so the addresses are the program's own. */
@@ -54,6 +62,7 @@ static int map_software(struct pd_mapping *map, size_t retained)
 static const struct pd_device_ops software_ops = {
 	.open = open_software,
 	.map = map_software,
+	.end = end_software,
 	.streams = &pd_pump_ops,
 };
 
@@ -61,7 +70,9 @@ static const struct pd_device_ops software_ops = {
 bool pd_software_find(struct pd_device *dev, const char *name)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(devices); i++) {
-		if (!strcmp(name, devices[i]->info.name)) {
+		const char *own = devices[i]->info.name;
+
+		if (devices[i]->open ? !strncmp(name, own, strlen(own)) : !strcmp(name, own)) {
 			dev->software = devices[i];
 			dev->ops = &software_ops;
 			return true;
@@ -75,6 +86,6 @@ int pd_software_list(int (*visit)(const struct peerdma_device_info *info, void *
 	int err = 0;
 
 	for (size_t i = 0; !err && i < ARRAY_SIZE(devices); i++)
-		err = visit(&devices[i]->info, arg);
+		err = devices[i]->open ? 0 : visit(&devices[i]->info, arg);
 	return err;
 }

@@ -9,6 +9,7 @@
  */
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -20,6 +21,7 @@
 #define LONGEST_PERIOD_NS 4e18
 /* How soon a stream that has no slot counts the frames that it drops. */
 #define DROP_COUNT_MS 10
+#define ALIVE_NS 50000000U
 #define COPY_STEP ((size_t)256 << 10)
 
 /* Where frames are drawn for memory that cannot be drawn into. */
@@ -35,6 +37,9 @@ struct pd_pump {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct staging staging; /* while it runs */
+	void *state;		/* the channel's */
+	int failure;		/* with which the last run ended by itself, and its message: */
+	char cause[512];
 };
 
 static const struct pd_software_channel *channel_of(const struct pd_stream *stream)
@@ -154,12 +159,6 @@ static int copy_to_program(struct pd_buffer *buf, const struct peerdma_frame *fr
 	return 0;
 }
 
-/* Host memory that the library has allocated stays for as long as the stream runs. */
-static bool can_draw_in(const struct pd_buffer *buf)
-{
-	return buf->host_pointer && buf->owned > PD_OWNS_ADOPTED;
-}
-
 static int copy_from_program(struct pd_buffer *buf, const struct peerdma_frame *frame,
 			     const struct staging *staging)
 {
@@ -178,17 +177,17 @@ static int draw(struct pd_stream *stream, struct peerdma_frame *frame, uint64_t 
 	const struct staging *staging = &stream->pump->staging;
 	const struct pd_software_channel *channel = channel_of(stream);
 	struct pd_buffer *buf = pd_slot_mapping(stream, frame->slot)->buf;
-	void *data = can_draw_in(buf) ? frame->host_pointer : staging->data;
+	void *data = pd_buffer_has_own_pages(buf) ? frame->host_pointer : staging->data;
 	int err = pd_buffer_check(buf);
 
 	if (pd_stream_is_playback(stream)) {
-		if (!err && channel->empty && !can_draw_in(buf))
+		if (!err && channel->empty && !pd_buffer_has_own_pages(buf))
 			err = copy_from_program(buf, frame, staging);
 		return err || !channel->empty ? err : channel->empty(stream, frame, data);
 	}
 
 	err = err ?: channel->fill(stream, frame, data, sequence);
-	if (err || can_draw_in(buf))
+	if (err || pd_buffer_has_own_pages(buf))
 		return err;
 	return buf->host_pointer ?
 		       copy_to_program(buf, frame, staging->fd) :
@@ -204,6 +203,33 @@ int pd_pump_deliver(struct pd_stream *stream, struct peerdma_frame *frame)
 		return err;
 	stream->pump->drawn++;
 	return pd_feed_complete(stream, frame, channel_of(stream)->listen);
+}
+
+/* For a channel that relays frames: fill a slot that has been taken. It may be filled again. */
+int pd_pump_draw(struct pd_stream *stream, struct peerdma_frame *frame)
+{
+	return draw(stream, frame, frame->sequence);
+}
+
+/* And complete it with the numbers that it has, once the clock has reached @due_ns. */
+int pd_pump_relay(struct pd_stream *stream, struct peerdma_frame *frame, uint64_t due_ns)
+{
+	struct pd_pump *pump = stream->pump;
+
+	pump->drawn++;
+	pthread_mutex_lock(&pump->lock);
+	for (uint64_t now; !pd_ring_error(stream) && (now = pd_now()) < due_ns;) {
+		/* A pause that was recorded is no silent source. */
+		PD_STORE(stream->control->active_ns, now);
+		pd_cond_nap(&pump->changed, &pump->lock, MIN(due_ns - now, ALIVE_NS));
+	}
+	pthread_mutex_unlock(&pump->lock);
+	return pd_feed_relay(stream, frame);
+}
+
+void **pd_pump_state(struct pd_stream *stream)
+{
+	return &stream->pump->state;
 }
 
 /* The clock starts with a full ring, so that the first frames keep time however slow drawing is. */
@@ -282,9 +308,38 @@ static int draw_through_staging(struct pd_stream *stream)
 static bool needs_staging(const struct pd_stream *stream)
 {
 	for (uint32_t i = 0; i < stream->map_count; i++)
-		if (!can_draw_in(stream->maps[i]->buf))
+		if (!pd_buffer_has_own_pages(stream->maps[i]->buf))
 			return true;
 	return false;
+}
+
+/* Frames from elsewhere can run out, or their source can go; the channel has said why. */
+static void end_by_itself(struct pd_stream *stream, int err)
+{
+	struct pd_pump *pump = stream->pump;
+
+	if (err != -ESTALE && err != -EPIPE && err != -ENODEV)
+		err = -EIO;
+	if (stream->dev->origin && err != -ESTALE) {
+		pthread_mutex_lock(&pump->lock);
+		pump->failure = err;
+		snprintf(pump->cause, sizeof(pump->cause), "%s", peerdma_last_error());
+		pthread_mutex_unlock(&pump->lock);
+	}
+	pd_feed_set_error(stream, err);
+}
+
+static bool explain(const struct pd_stream *stream, int error)
+{
+	struct pd_pump *pump = stream->pump;
+	bool knows;
+
+	pthread_mutex_lock(&pump->lock);
+	knows = error == pump->failure;
+	if (knows)
+		pd_set_error("%s", pump->cause);
+	pthread_mutex_unlock(&pump->lock);
+	return knows;
 }
 
 static void *run(void *arg)
@@ -297,7 +352,7 @@ static void *run(void *arg)
 	if (pacing == is_paced(stream))
 		err = needs_staging(stream) ? draw_through_staging(stream) : draw_frames(stream);
 	if (!pd_ring_error(stream))
-		pd_feed_set_error(stream, err == -ESTALE ? err : -EIO);
+		end_by_itself(stream, err);
 	if (pacing) {
 		wake_pacer(stream->pump);
 		pthread_join(pacer, NULL);
@@ -320,6 +375,8 @@ static int start(struct pd_stream *stream)
 		return 0;
 	stream->pump->drawn = stream->completed;
 	pd_feed_set_error(stream, 0);
+	if (channel_of(stream)->start)
+		channel_of(stream)->start(stream);
 
 	err = pd_thread_start(&stream->pump->thread, run, stream);
 	stream->pump->running = !err;
@@ -333,6 +390,7 @@ static void end_run(struct pd_stream *stream, int error)
 {
 	/* Stopping must not make the frames of revoked memory look good again. */
 	pd_feed_set_error(stream, pd_ring_error(stream) == -ESTALE ? -ESTALE : error);
+	wake_pacer(stream->pump);
 	join(stream);
 }
 
@@ -374,7 +432,7 @@ static int connect_pump(struct pd_stream *stream)
 	if (stream->config.channel >=
 	    (pd_stream_is_playback(stream) ? info->playback_channels : info->capture_channels))
 		return pd_fail_channel(stream);
-	if (channel_of(stream)->listen &&
+	if (channel_of(stream)->listen && !stream->dev->origin &&
 	    (is_paced(stream) || stream->config.flags & PEERDMA_STREAM_DROP))
 		return pd_fail(
 			-EINVAL,
@@ -396,11 +454,15 @@ static int connect_pump(struct pd_stream *stream)
 	stream->device.events = POLLIN;
 	if (stream->program.fd < 0 || stream->device.fd < 0)
 		return pd_fail_kernel(-errno, "make an eventfd");
-	return pd_layout_frames(stream, &stream->device);
+	return pd_layout_frames(stream, &stream->device) ?:
+		       channel_of(stream)->connect	 ? channel_of(stream)->connect(stream) :
+							   0;
 }
 
 static void free_pump(struct pd_stream *stream)
 {
+	if (stream->pump && channel_of(stream)->end)
+		channel_of(stream)->end(stream);
 	free(stream->pump);
 }
 
@@ -414,5 +476,6 @@ const struct pd_stream_ops pd_pump_ops = {
 	.revoke = end_run,
 	.reach_limit = reach_limit,
 	.gpu_may_wait = gpu_may_wait,
+	.explain = explain,
 	.end = free_pump,
 };

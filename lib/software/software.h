@@ -20,12 +20,27 @@ struct pd_software_channel {
 	 * capture to its end, with pd_feed_take() and pd_pump_deliver() from one thread at a time.
 	 */
 	int (*listen)(struct pd_stream *stream);
+	/* Optional: make stream->link or the pump's state, free it after a failure too, and begin a
+	 * run. */
+	int (*connect)(struct pd_stream *stream);
+	void (*end)(struct pd_stream *stream);
+	void (*start)(struct pd_stream *stream);
 };
+
+#define PD_SOFTWARE_INFO                            \
+	.size = sizeof(struct peerdma_device_info), \
+	.capabilities = PEERDMA_CAN_STREAM | PEERDMA_CAN_SKIP_SYNC, .dma_bits = 64, .alignment = 1
 
 struct pd_software {
 	struct peerdma_device_info info;
 	const struct pd_software_channel *channels;
+	/* For a device whose name is a prefix: set dev->origin by the rest of the name, and free
+	 * it. */
+	int (*open)(struct pd_device *dev, const char *name);
+	void (*end)(struct pd_origin *origin);
 };
+
+extern const struct pd_software pd_replay, pd_shared;
 
 /* wire.c */
 #define PD_WIRES 2U
@@ -38,5 +53,8 @@ int pd_wire_empty(struct pd_stream *stream, struct peerdma_frame *frame, const v
 /* pump.c */
 extern const struct pd_stream_ops pd_pump_ops;
 int pd_pump_deliver(struct pd_stream *stream, struct peerdma_frame *frame);
+int pd_pump_draw(struct pd_stream *stream, struct peerdma_frame *frame);
+int pd_pump_relay(struct pd_stream *stream, struct peerdma_frame *frame, uint64_t due_ns);
+void **pd_pump_state(struct pd_stream *stream);
 
 #endif

@@ -246,6 +246,30 @@ int pd_feed_complete(struct pd_stream *stream, struct peerdma_frame *frame, bool
 	return err;
 }
 
+/* Complete the oldest taken slot with the numbers, time and flags that @frame has. */
+int pd_feed_relay(struct pd_stream *stream, struct peerdma_frame *frame)
+{
+	const struct pd_block block = { stream->control, stream->queued, stream->done,
+					stream->records, stream->mask };
+	int err;
+
+	if (stream->reads_back)
+		pd_buffer_read_back(pd_slot_mapping(stream, frame->slot)->buf);
+
+	pthread_mutex_lock(&stream->device_lock);
+	err = pd_ring_error(stream);
+	if (!err) {
+		pd_tally_add(&stream->relayed, frame, stream->config.frame_size);
+		pd_relay_post(&block, ++stream->completed, frame, &stream->relayed);
+		PD_STORE(stream->control->gate, stream->completed);
+		if (!(frame->flags & PEERDMA_FRAME_PARTIAL) && !--stream->quota)
+			stream->ops->reach_limit(stream);
+	}
+	pthread_mutex_unlock(&stream->device_lock);
+	pd_ring_wake(&stream->program);
+	return err;
+}
+
 /* Count whole frames as lost, unless they would come after frames that have not yet completed. */
 bool pd_feed_lose_if_idle(struct pd_stream *stream, uint32_t frames)
 {

@@ -4,6 +4,32 @@
 
 #include "stream.h"
 
+#define LIBRARY_FLAGS (PEERDMA_STREAM_CONTIGUOUS | PEERDMA_STREAM_NEWEST | PEERDMA_STREAM_UNPACED)
+
+/* Frames from elsewhere have their size and kind already. */
+static int follow_origin(struct peerdma_stream_config *c, const struct pd_device *dev)
+{
+	const uint32_t kinds = PEERDMA_STREAM_CONTINUOUS | PEERDMA_STREAM_PACKETS;
+	const struct pd_origin *origin = dev->origin;
+
+	if (c->flags & PEERDMA_STREAM_PLAYBACK)
+		return pd_fail(-EOPNOTSUPP, "%s only gives frames; capture from it",
+			       dev->info.name);
+	if (c->flags & PEERDMA_STREAM_PACKETS && !origin->takes_any_frame_size)
+		c->frame_size = ROUND_UP(c->frame_size, PD_SLOT_ALIGN);
+	c->frame_size = c->frame_size ?: origin->info.frame_size;
+	if (c->frame_size != origin->info.frame_size && !origin->takes_any_frame_size)
+		return pd_fail(-EINVAL, "%s has frames of %llu bytes, not %llu; leave the size out",
+			       dev->info.name, (unsigned long long)origin->info.frame_size,
+			       (unsigned long long)c->frame_size);
+	/* A program may take whole frames as continuous data, to have windows over them. */
+	if (origin->info.stream_flags & kinds)
+		c->flags &= ~kinds;
+	c->flags = (c->flags & ~PEERDMA_STREAM_PACKETS) | (origin->info.stream_flags & kinds);
+	c->format = c->format ?: &origin->format;
+	return 0;
+}
+
 int pd_layout_read(struct peerdma_stream_config *c, const struct pd_device *dev,
 		   const struct peerdma_stream_config *theirs)
 {
@@ -12,9 +38,11 @@ int pd_layout_read(struct peerdma_stream_config *c, const struct pd_device *dev,
 	int err = pd_copy_in(c, sizeof(*c), theirs, offsetof(typeof(*c), slots),
 			     "peerdma_stream_config");
 
+	if (!err && dev->origin)
+		err = follow_origin(c, dev);
 	if (err)
 		return err;
-	if (c->flags & ~(PD_KERNEL_STREAM_FLAGS | PEERDMA_STREAM_CONTIGUOUS))
+	if (c->flags & ~(PD_KERNEL_STREAM_FLAGS | LIBRARY_FLAGS))
 		return pd_fail(-EOPNOTSUPP, "the stream flags %#x are not all known", c->flags);
 	if (c->reserved)
 		return pd_fail(-EOPNOTSUPP, "the reserved field of a stream's config must be 0");
@@ -42,12 +70,12 @@ int pd_layout_read(struct peerdma_stream_config *c, const struct pd_device *dev,
 	if (!c->frame_size || (c->stride && c->stride < c->frame_size))
 		return pd_fail(-EINVAL,
 			       "a stream needs a frame_size, and a stride that is no less");
-	if (!(c->rate >= 0) || (c->rate > 0 && !dev->ops->streams->takes_rate))
+	if (!(c->rate >= 0) || (c->rate > 0 && (!dev->ops->streams->takes_rate || dev->origin)))
 		return pd_fail(-EINVAL, "only the soft device takes a rate, which is not negative");
 
 	if (!c->stride)
 		c->stride = ROUND_UP(c->frame_size, align);
-	return 0;
+	return pd_look_back_read(c);
 }
 
 int peerdma_stream_buffer_size(const struct peerdma_device *handle,
@@ -178,6 +206,25 @@ int peerdma_stream_locate(const struct peerdma_stream *handle, uint32_t slot, si
 	return locate(stream, slot, offset, out);
 }
 
+/* What never changes about a slot's frames. */
+struct peerdma_frame pd_layout_frame(const struct pd_stream *stream, uint32_t slot)
+{
+	const struct pd_buffer *buf = pd_slot_mapping(stream, slot)->buf;
+	uint64_t offset = stream->config.offset + pd_slot_offset(stream, slot);
+	struct peerdma_segment segment = { 0 };
+
+	locate(stream, slot, 0, &segment);
+	return (struct peerdma_frame){
+		.size = sizeof(struct peerdma_frame),
+		.slot = slot,
+		.offset = offset,
+		.host_pointer = buf->host_pointer ? buf->host_pointer + offset : NULL,
+		.gpu_pointer = buf->gpu_pointer ? buf->gpu_pointer + offset : NULL,
+		.bus_address = segment.address,
+		.buffer = buf->handle.value,
+	};
+}
+
 int pd_layout_frames(struct pd_stream *stream, struct pd_side *side)
 {
 	const struct peerdma_stream_config *c = &stream->config;
@@ -187,27 +234,41 @@ int pd_layout_frames(struct pd_stream *stream, struct pd_side *side)
 		return pd_fail_memory();
 
 	for (uint32_t slot = 0; slot < c->slots; slot++) {
-		const struct pd_buffer *buf = pd_slot_mapping(stream, slot)->buf;
-		uint64_t offset = c->offset + pd_slot_offset(stream, slot);
 		struct peerdma_segment segment = { 0 };
 
-		locate(stream, slot, 0, &segment);
-		if (c->flags & PEERDMA_STREAM_CONTIGUOUS && segment.length < c->frame_size)
+		if (c->flags & PEERDMA_STREAM_CONTIGUOUS &&
+		    (locate(stream, slot, 0, &segment) || segment.length < c->frame_size))
 			return pd_fail(-EFBIG,
 				       "slot %u is not contiguous on the bus; use huge pages "
 				       "or the IOMMU",
 				       slot);
-
-		side->frames[slot] = (struct peerdma_frame){
-			.size = sizeof(struct peerdma_frame),
-			.slot = slot,
-			.offset = offset,
-			.host_pointer = buf->host_pointer ? buf->host_pointer + offset : NULL,
-			.gpu_pointer = buf->gpu_pointer ? buf->gpu_pointer + offset : NULL,
-			.bus_address = segment.address,
-		};
+		side->frames[slot] = pd_layout_frame(stream, slot);
 	}
 	return 0;
+}
+
+/* The entries in each ring of a control block. */
+uint32_t pd_layout_ring(uint32_t slots)
+{
+	uint32_t ring = 1;
+
+	while (ring < slots)
+		ring *= 2;
+	return ring;
+}
+
+struct pd_block pd_layout_block(void *memory, uint32_t slots)
+{
+	uint32_t ring = pd_layout_ring(slots);
+	char *first = memory;
+
+	return (struct pd_block){
+		.control = memory,
+		.queued = (void *)(first + PEERDMA_QUEUED_OFFSET),
+		.done = (void *)(first + PEERDMA_DONE_OFFSET(ring)),
+		.records = (void *)(first + PEERDMA_RECORDS_OFFSET(ring)),
+		.mask = ring - 1,
+	};
 }
 
 int pd_fail_channel(const struct pd_stream *stream)

@@ -5,7 +5,7 @@
  */
 #include <sched.h>
 
-#include "stream.h"
+#include "keeper.h"
 
 static void set_turn(struct pd_stream *stream, uint32_t number, uint32_t slot, uint64_t length)
 {
@@ -95,7 +95,8 @@ int pd_ring_fail_ended(const struct pd_stream *stream, int error)
 {
 	const struct pd_buffer *buf = error == -ESTALE ? pd_stream_revoked_buffer(stream) : NULL;
 
-	if (buf && pd_buffer_check(buf))
+	if ((buf && pd_buffer_check(buf)) ||
+	    (stream->ops->explain && stream->ops->explain(stream, error)))
 		return error;
 	return pd_fail_kernel(error, "go on with the stream");
 }
@@ -107,6 +108,16 @@ int pd_ring_fail_resident(void)
 		"a resident kernel or a loop has this stream's frames; end the loop, or make another stream");
 }
 
+int pd_ring_fail_needs_cpu(const struct pd_stream *stream)
+{
+	return pd_fail(
+		-EOPNOTSUPP, "the CPU must see each frame of %s",
+		stream->ops->borrows_slots ?
+			"a lossless reader; acquire them, or let the reader drop frames" :
+			"a stream that records, publishes or looks back; acquire them, or publish "
+			"them to a reader that drops");
+}
+
 /* A frame of a list is still good if its own buffer is. */
 static bool survives_revocation(const struct pd_stream *stream, uint32_t slot)
 {
@@ -115,7 +126,9 @@ static bool survives_revocation(const struct pd_stream *stream, uint32_t slot)
 	       !pd_buffer_is_revoked(stream->maps[slot]->buf);
 }
 
-static int take_done(struct pd_stream *stream, struct peerdma_frame **out)
+/* Describe the next frame in its slot's place among @frames. */
+int pd_ring_take_done(struct pd_stream *stream, struct peerdma_frame *frames,
+		      struct peerdma_frame **out)
 {
 	struct peerdma_control *control = stream->control;
 	uint32_t tail = PD_LOAD(control->done_tail), slot;
@@ -138,8 +151,10 @@ static int take_done(struct pd_stream *stream, struct peerdma_frame **out)
 		return pd_ring_fail_ended(stream, -EPROTO);
 
 	record = &stream->records[slot];
-	frame = &stream->program.frames[slot];
-	frame->length = pd_stream_is_playback(stream) ? stream->config.frame_size : record->length;
+	frame = &frames[slot];
+	frame->length = pd_stream_is_playback(stream) ?
+				stream->config.frame_size :
+				MIN(PD_LOAD(record->length), stream->config.frame_size);
 	frame->sequence = record->sequence;
 	frame->position = record->position;
 	frame->timestamp_ns = record->timestamp_ns;
@@ -151,9 +166,18 @@ static int take_done(struct pd_stream *stream, struct peerdma_frame **out)
 		frame->lost += atomic_exchange(&stream->skipped, 0);
 		frame->flags |= PEERDMA_FRAME_GAP;
 	}
-	atomic_store_explicit(&stream->held[slot], true, memory_order_release);
 	*out = frame;
 	return 0;
+}
+
+static int take_done(struct pd_stream *stream, struct peerdma_frame **out)
+{
+	int err = pd_ring_take_done(stream, stream->program.frames, out);
+
+	if (!err)
+		atomic_store_explicit(&stream->held[*out - stream->program.frames], true,
+				      memory_order_release);
+	return err;
 }
 
 /* A playback's tail also moves backwards, in peerdma_stream_put_back(), so that needs the lock. */
@@ -161,6 +185,8 @@ int pd_ring_try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
 {
 	int err;
 
+	if (stream->keeper)
+		return pd_keeper_try_acquire(stream, out);
 	if (!pd_stream_is_playback(stream))
 		return take_done(stream, out);
 	pthread_mutex_lock(&stream->cuda.lock);
@@ -195,9 +221,12 @@ int peerdma_stream_acquire(struct peerdma_stream *handle, int timeout_ms,
 	err = pd_ring_try_acquire(stream, out);
 	if (err == -EAGAIN && timeout_ms && stream->deferred.count)
 		pd_deferred_reap(stream);
-	return err == -EAGAIN ? pd_ring_wait(stream, &stream->program, pd_ring_try_acquire,
-					     timeout_ms, out) :
-				err;
+	if (err != -EAGAIN)
+		return err;
+	if (stream->config.window)
+		return pd_windows_wait(stream, timeout_ms, out);
+	return pd_ring_wait(stream, pd_acquiring_side(stream), pd_ring_try_acquire, timeout_ms,
+			    out);
 }
 
 /* Returns the slot that a frame stands for, or the number of slots if it is none of this side's. */
@@ -251,8 +280,8 @@ int pd_ring_reserve(struct pd_stream *stream, uint32_t slot, uint64_t length, bo
 	return 0;
 }
 
-/* From the CPU, for a slot that has been taken back. */
-int pd_ring_queue(struct pd_stream *stream, uint32_t slot, uint64_t length)
+/* From the CPU, for a slot that nobody uses any more. */
+int pd_ring_to_device(struct pd_stream *stream, uint32_t slot, uint64_t length)
 {
 	uint32_t position;
 	int err;
@@ -269,6 +298,13 @@ int pd_ring_queue(struct pd_stream *stream, uint32_t slot, uint64_t length)
 	if (!err)
 		pd_ring_wake_device(stream);
 	return err;
+}
+
+/* From the CPU, for a frame that has been taken back from the program. */
+int pd_ring_queue(struct pd_stream *stream, uint32_t slot, uint64_t length)
+{
+	return stream->keeper ? pd_keeper_take_back(stream->keeper, slot) :
+				pd_ring_to_device(stream, slot, length);
 }
 
 /*
@@ -350,5 +386,7 @@ int peerdma_stream_get_stats(const struct peerdma_stream *handle,
 	queued = (int32_t)(pd_ring_number(stream, stream->queued_head) - 1 -
 			   PD_LOAD(stream->control->done_head));
 	ours.queued = (uint64_t)MAX(queued, 0);
+	if (stream->keeper)
+		pd_keeper_count(stream->keeper, &ours);
 	return pd_copy_out(stats, &ours, sizeof(ours));
 }

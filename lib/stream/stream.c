@@ -7,18 +7,18 @@
 #include <unistd.h>
 
 #include "../cuda/gpu.h"
-#include "stream.h"
+#include "../format.h"
+#include "keeper.h"
 
 /* Among the count of sleepers: the program has the descriptor. */
 #define POLLED (1U << 31)
 
 static int make_control(struct pd_stream *stream)
 {
-	uint32_t ring = 1;
-	char *block;
+	uint32_t ring = pd_layout_ring(stream->config.slots);
+	struct pd_block parts;
+	void *block;
 
-	while (ring < stream->config.slots)
-		ring *= 2;
 	stream->mask = ring - 1;
 	stream->control_size = PEERDMA_CONTROL_SIZE(ring, stream->config.slots);
 	stream->held = calloc(stream->config.slots, sizeof(*stream->held));
@@ -26,18 +26,21 @@ static int make_control(struct pd_stream *stream)
 	if (!stream->held || !stream->turns)
 		return pd_fail_memory();
 
-	block = mmap(NULL, stream->control_size, PROT_READ | PROT_WRITE,
-		     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	block = stream->ops->map_control ? stream->ops->map_control(stream) :
+					   mmap(NULL, stream->control_size, PROT_READ | PROT_WRITE,
+						MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (block == MAP_FAILED)
 		return pd_fail_memory();
 	/* Copy-on-write must not part us from the pages that the kernel pins. */
 	madvise(block, stream->control_size, MADV_DONTFORK);
 
-	stream->control = (void *)block;
-	stream->queued = (void *)(block + PEERDMA_QUEUED_OFFSET);
-	stream->done = (void *)(block + PEERDMA_DONE_OFFSET(ring));
-	stream->records = (void *)(block + PEERDMA_RECORDS_OFFSET(ring));
-	pd_ring_fill(stream);
+	parts = pd_layout_block(block, stream->config.slots);
+	stream->control = parts.control;
+	stream->queued = parts.queued;
+	stream->done = parts.done;
+	stream->records = parts.records;
+	if (!stream->ops->borrows_slots)
+		pd_ring_fill(stream);
 	return 0;
 }
 
@@ -79,8 +82,11 @@ void pd_stream_revoke(struct pd_stream *stream, int error)
 	pthread_mutex_lock(&stream->lock);
 	if (!stream->revoked) {
 		stream->revoked = error;
+		if (stream->keeper)
+			pd_keeper_stop(stream->keeper);
 		if (stream->ops->revoke)
 			stream->ops->revoke(stream, error);
+		pd_ring_wake(pd_acquiring_side(stream));
 		pd_deferred_revoke(stream);
 		/* No reference is the last: each buffer's release must still come through here. */
 		let_buffers_go(stream);
@@ -113,8 +119,12 @@ static int map_buffers(struct pd_stream *stream, struct pd_buffer *const *bufs, 
 		return pd_fail_memory();
 
 	for (size_t i = 0; i < count; i++) {
-		int err = pd_mapping_create(stream->dev, bufs[i], c->offset, size, direction,
-					    retained, &stream->maps[i]);
+		int err =
+			bufs[i]->shared.is_lent ?
+				pd_fail(-EBUSY,
+					"readers may still have frames in this buffer; allocate another") :
+				pd_mapping_create(stream->dev, bufs[i], c->offset, size, direction,
+						  retained, &stream->maps[i]);
 
 		if (err && count > 1)
 			pd_blame_buffer(i);
@@ -159,16 +169,13 @@ static int revoke_mappings(struct pd_stream *stream)
 	return err;
 }
 
-/* Map @size bytes of each buffer. */
-static int create(struct pd_device *dev, struct pd_buffer *const *bufs, size_t count, size_t size,
-		  const struct peerdma_stream_config *c, struct peerdma_stream **out)
+/* Returns NULL for want of memory. */
+static struct pd_stream *new_stream(struct pd_device *dev, const struct peerdma_stream_config *c)
 {
 	struct pd_stream *stream = malloc(sizeof(*stream));
-	struct peerdma_stream *handle;
-	int err;
 
 	if (!stream)
-		return pd_fail_memory();
+		return NULL;
 	*stream = (struct pd_stream){
 		.ops = dev->ops->streams,
 		.dev = dev,
@@ -176,8 +183,10 @@ static int create(struct pd_device *dev, struct pd_buffer *const *bufs, size_t c
 		.config = *c,
 		.good_at = UINT64_MAX,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.program = { .fd = -1, .events = POLLIN },
-		.device = { .fd = -1 },
+		.program = { .fd = -1,
+			     .events = POLLIN,
+			     .sleepers = &stream->program.own_sleepers },
+		.device = { .fd = -1, .sleepers = &stream->device.own_sleepers },
 		.device_lock = PTHREAD_MUTEX_INITIALIZER,
 		.quota = c->limit ?: UINT64_MAX,
 		.cuda = { .lock = PTHREAD_MUTEX_INITIALIZER },
@@ -186,24 +195,43 @@ static int create(struct pd_device *dev, struct pd_buffer *const *bufs, size_t c
 	list_init(&stream->deferred.waiting);
 	list_init(&stream->deferred.spare);
 	list_init(&stream->deferred.lanes);
-	if (pd_ordering_wants_flush(bufs, count))
-		stream->config.flags |= PEERDMA_STREAM_FLUSH;
 	if (pd_handle_init(&stream->handle, &pd_stream_kind)) {
 		free(stream);
-		return -ENOMEM;
+		return NULL;
 	}
 	pd_handle_get(&dev->handle);
+	return stream;
+}
 
+/* Map @size bytes of each buffer, and give the stream to the program; or else free it. */
+static int create(struct pd_stream *stream, struct pd_buffer *const *bufs, size_t count,
+		  size_t size, struct peerdma_stream **out)
+{
+	struct peerdma_stream_config *c;
+	struct peerdma_stream *handle;
+	int err;
+
+	if (!stream)
+		return pd_fail_memory();
 	handle = stream->handle.value;
-	err = map_buffers(stream, bufs, count, size);
+	c = &stream->config;
+	if (pd_ordering_wants_flush(bufs, count))
+		c->flags |= PEERDMA_STREAM_FLUSH;
+
+	err = pd_format_read(&stream->format, c->format, c->frame_size);
+	c->format = &stream->format;
+	if (!err)
+		err = pd_look_back_fit(c, count) ?: map_buffers(stream, bufs, count, size);
 	if (!err)
 		err = make_control(stream) ?: pd_layout_frames(stream, &stream->program);
 	if (!err)
 		err = stream->ops->connect(stream) ?: join_mappings(stream);
 	if (!err && stream->device.frames)
 		pd_ordering_connect_feed(stream);
+	if (!err && (c->history || c->history_ns || pd_config_picks_frames(c)))
+		err = pd_keeper_begin(stream);
 	if (!err)
-		err = pd_context_add(dev->ctx, &stream->handle);
+		err = pd_context_add(stream->ctx, &stream->handle);
 	if (err) {
 		revoke_mappings(stream);
 		pd_handle_put(&stream->handle);
@@ -211,6 +239,23 @@ static int create(struct pd_device *dev, struct pd_buffer *const *bufs, size_t c
 	}
 	*out = handle;
 	return 0;
+}
+
+/* For a lossless reader. The stream owns @link, even after a failure. */
+int pd_stream_create_borrowing(struct pd_device *dev, struct pd_buffer *buf,
+			       const struct peerdma_stream_config *c,
+			       const struct pd_stream_ops *ops, struct pd_link *link,
+			       struct peerdma_stream **out)
+{
+	struct pd_stream *stream = new_stream(dev, c);
+
+	if (stream) {
+		stream->ops = ops;
+		stream->link = link;
+	} else {
+		pd_link_free(link);
+	}
+	return create(stream, &buf, 1, c->slots * c->stride, out);
 }
 
 int peerdma_stream_create(struct peerdma_device *dev_handle, struct peerdma_buffer *buf_handle,
@@ -224,7 +269,7 @@ int peerdma_stream_create(struct peerdma_device *dev_handle, struct peerdma_buff
 	if (!dev || !buf || !config || !out)
 		return pd_fail_use(dev && buf, dev_handle && buf_handle);
 	err = pd_layout_read(&c, dev, config) ?: pd_layout_fit(&c, buf);
-	return err ?: create(dev, &buf, 1, c.slots * c.stride, &c, out);
+	return err ?: create(new_stream(dev, &c), &buf, 1, c.slots * c.stride, out);
 }
 
 int peerdma_stream_create_list(struct peerdma_device *dev_handle,
@@ -254,7 +299,7 @@ int peerdma_stream_create_list(struct peerdma_device *dev_handle,
 	else
 		err = pd_layout_read(&c, dev, config) ?: pd_layout_fit_list(&c, bufs, count);
 	if (!err)
-		err = create(dev, bufs, count, pd_layout_slot_size(&c), &c, out);
+		err = create(new_stream(dev, &c), bufs, count, pd_layout_slot_size(&c), out);
 
 	while (found)
 		pd_handle_put(&bufs[--found]->handle);
@@ -267,6 +312,9 @@ static void end_stream(struct pd_handle *handle)
 
 	if (pd_context_is_inherited(stream->ctx))
 		return;
+	pd_keeper_free(stream->keeper);
+	if (stream->ops->end)
+		stream->ops->end(stream);
 	if (stream->device.fd >= 0 && stream->device.fd != stream->program.fd)
 		close(stream->device.fd);
 	if (stream->program.fd >= 0)
@@ -276,8 +324,6 @@ static void end_stream(struct pd_handle *handle)
 		pd_cuda_end(stream);
 	else if (stream->control)
 		munmap(stream->control, stream->control_size);
-	if (stream->ops->end)
-		stream->ops->end(stream);
 	for (uint32_t i = 0; i < stream->map_count; i++)
 		pd_handle_put(&stream->maps[i]->handle);
 	pd_handle_put(&stream->dev->handle);
@@ -379,6 +425,8 @@ static int start_locked(struct pd_stream *stream)
 	}
 	if (!err)
 		err = stream->ops->start(stream);
+	if (!err && stream->config.flags & PEERDMA_STREAM_NEWEST)
+		pd_newest_resume(stream->keeper);
 	if (err == -EIO)
 		return pd_fail_dead(stream->dev);
 	return err ? pd_fail_kernel(err, "start the stream") : 0;
@@ -425,15 +473,19 @@ int peerdma_stream_stop(struct peerdma_stream *handle)
 int peerdma_stream_fd(struct peerdma_stream *handle, int *out)
 {
 	PD_USE(stream, stream, handle);
+	struct pd_side *side;
 
 	if (!stream || !out)
 		return pd_fail_use(stream, handle);
 
+	if (pd_context_is_inherited(stream->ctx))
+		return pd_context_check(stream->ctx);
+
 	/* From now on somebody may be asleep on it at any time. */
-	if (!(atomic_fetch_or(&stream->program.sleepers, POLLED) & POLLED) &&
-	    stream->program.is_eventfd)
-		eventfd_write(stream->program.fd, 1);
-	*out = stream->program.fd;
+	side = pd_acquiring_side(stream);
+	if (!(atomic_fetch_or(side->sleepers, POLLED) & POLLED) && side->is_eventfd)
+		eventfd_write(side->fd, 1);
+	*out = side->fd;
 	return 0;
 }
 

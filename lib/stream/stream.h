@@ -25,12 +25,19 @@ static inline uint64_t pd_clamp_nap(uint64_t ns)
 	return MIN(MAX(ns, PD_SHORTEST_NAP_NS), PD_LONGEST_NAP_NS);
 }
 
+struct pd_keeper;
+struct pd_link;
+struct pd_publisher;
+
 /* What differs between the kinds of device. Start, stop, cancel and revoke have the stream's lock.
  */
 struct pd_stream_ops {
 	bool takes_rate;
+	bool borrows_slots;  /* another process's, which come in its order */
 	bool program_drives; /* with peerdma_stream_take() and peerdma_stream_complete() */
 
+	/* Optional: map a control block that another process has, or give MAP_FAILED. */
+	void *(*map_control)(struct pd_stream *stream);
 	/* Give the stream's sides their descriptors. Sets a message if it fails. */
 	int (*connect)(struct pd_stream *stream);
 	/* Optional: clear up after a run that has ended, before the next starts. */
@@ -45,6 +52,8 @@ struct pd_stream_ops {
 	void (*reach_limit)(struct pd_stream *stream);
 	/* Optional: whether GPU work may be left to wait for the frame with this number. */
 	bool (*gpu_may_wait)(const struct pd_stream *stream, uint32_t number);
+	/* Optional: set a message for the error that ended the stream, if it knows a better one. */
+	bool (*explain)(const struct pd_stream *stream, int error);
 	/* Optional: free what connect made, after a failure too. */
 	void (*end)(struct pd_stream *stream);
 };
@@ -54,7 +63,9 @@ struct pd_side {
 	int fd;
 	bool is_eventfd; /* so a sleeper has to empty it */
 	short events;
-	atomic_uint sleepers;
+	atomic_uint
+		*sleepers; /* counts them: @own_sleepers, unless another process wakes this side */
+	atomic_uint own_sleepers;
 	struct peerdma_frame *frames; /* by slot */
 };
 
@@ -99,14 +110,39 @@ struct pd_deferrals {
 	bool has_thread, thread_sleeps, ended;
 };
 
+/* Frames that have been numbered elsewhere, and the losses between them; see relay.c. */
+struct pd_tally {
+	bool has_begun;
+	uint64_t sequence, position; /* of the next, if nothing is lost */
+	uint64_t lost, lost_bytes;
+};
+
+/* What a source lost after its last frame. Recordings have it as it is here. */
+struct pd_tail {
+	uint64_t lost, lost_bytes;
+	uint64_t flags; /* PEERDMA_STATS_CUT */
+};
+
+/* The parts of a control block. */
+struct pd_block {
+	struct peerdma_control *control;
+	uint32_t *queued, *done;
+	struct peerdma_record *records;
+	uint32_t mask;
+};
+
 struct pd_stream {
 	struct pd_handle handle;
 	const struct pd_stream_ops *ops;
 	struct pd_device *dev;
 	struct pd_context *ctx;
 	struct peerdma_stream_config config;
-	uint32_t id;	      /* the kernel's, on a card */
-	struct pd_pump *pump; /* on a software device */
+	struct peerdma_format format;
+	struct pd_keeper *_Atomic keeper; /* once more than the program uses its frames */
+	struct pd_publisher *publisher;	  /* set under both its lock and the keeper's; or NULL */
+	struct pd_link *link;		  /* to a publisher; or NULL */
+	uint32_t id;			  /* the kernel's, on a card */
+	struct pd_pump *pump;		  /* on a software device */
 
 	struct pd_mapping **maps; /* one for all slots, or one for each */
 	uint32_t map_count;
@@ -142,9 +178,10 @@ struct pd_stream {
 	uint32_t completed;	     /* a position in the queued ring, as is control->queued_tail */
 	bool reads_back;	     /* each frame is followed by a read of the GPU's BAR */
 	uint64_t sequence, position;
-	uint64_t cut;			 /* bytes that the next frame to complete had no room for */
-	uint64_t quota;			 /* frames until the limit */
-	uint32_t cancelled;		 /* so many of the oldest queued slots are not to be sent */
+	struct pd_tally relayed; /* in place of those two, for frames that have their own numbers */
+	uint64_t cut;		 /* bytes that the next frame to complete had no room for */
+	uint64_t quota;		 /* frames until the limit */
+	uint32_t cancelled;	 /* so many of the oldest queued slots are not to be sent */
 	uint32_t lost_since, next_flags; /* for the next frame to complete */
 };
 
@@ -166,6 +203,18 @@ static inline bool pd_stream_is_playback(const struct pd_stream *stream)
 	return stream->config.flags & PEERDMA_STREAM_PLAYBACK;
 }
 
+/* Whether a frame is other than the slot that the device has just filled. */
+static inline bool pd_config_picks_frames(const struct peerdma_stream_config *c)
+{
+	return c->window || c->flags & PEERDMA_STREAM_NEWEST;
+}
+
+/* Whether the CPU must see each frame come and go, so that no GPU work can wait for one. */
+static inline bool pd_stream_needs_cpu(const struct pd_stream *stream)
+{
+	return stream->keeper || stream->ops->borrows_slots;
+}
+
 /* Counters wrap. */
 static inline bool pd_reached(uint32_t counter, uint32_t value)
 {
@@ -173,6 +222,10 @@ static inline bool pd_reached(uint32_t counter, uint32_t value)
 }
 
 /* stream.c */
+int pd_stream_create_borrowing(struct pd_device *dev, struct pd_buffer *buf,
+			       const struct peerdma_stream_config *c,
+			       const struct pd_stream_ops *ops, struct pd_link *link,
+			       struct peerdma_stream **out);
 bool pd_stream_hold(struct pd_stream *stream);
 void pd_stream_drop(struct pd_stream *stream);
 void pd_stream_revoke(struct pd_stream *stream, int error);
@@ -185,8 +238,23 @@ int pd_layout_fit(struct peerdma_stream_config *c, const struct pd_buffer *buf);
 int pd_layout_fit_list(struct peerdma_stream_config *c, struct pd_buffer *const *bufs,
 		       size_t count);
 size_t pd_layout_slot_size(const struct peerdma_stream_config *c);
+struct peerdma_frame pd_layout_frame(const struct pd_stream *stream, uint32_t slot);
 int pd_layout_frames(struct pd_stream *stream, struct pd_side *side);
 int pd_fail_channel(const struct pd_stream *stream);
+uint32_t pd_layout_ring(uint32_t slots);
+struct pd_block pd_layout_block(void *memory, uint32_t slots);
+
+/* looking-back.c */
+int pd_look_back_read(struct peerdma_stream_config *c);
+int pd_look_back_fit(const struct peerdma_stream_config *c, size_t buffers);
+uint64_t pd_window_span(const struct peerdma_stream_config *c, uint64_t bytes);
+
+/* relay.c */
+void pd_tally_add(struct pd_tally *tally, struct peerdma_frame *frame, uint64_t frame_size);
+void pd_relay_post(const struct pd_block *block, uint32_t number, const struct peerdma_frame *frame,
+		   const struct pd_tally *tally);
+void pd_relay_end(struct peerdma_control *control, const struct pd_tally *tally,
+		  const struct pd_tail *tail);
 
 /* card.c */
 extern const struct pd_stream_ops pd_card_stream_ops, pd_user_card_stream_ops;
@@ -206,6 +274,9 @@ void pd_ring_unacquire(struct pd_stream *stream, uint32_t slot);
 void pd_ring_rebuild(struct pd_stream *stream);
 int pd_ring_fail_ended(const struct pd_stream *stream, int error);
 int pd_ring_fail_resident(void);
+int pd_ring_fail_needs_cpu(const struct pd_stream *stream);
+int pd_ring_take_done(struct pd_stream *stream, struct peerdma_frame *frames,
+		      struct peerdma_frame **out);
 int pd_ring_try_acquire(struct pd_stream *stream, struct peerdma_frame **out);
 int pd_ring_give(struct pd_stream *stream, struct peerdma_frame *frame);
 uint32_t pd_ring_slot_of(const struct pd_stream *stream, const struct pd_side *side,
@@ -213,6 +284,7 @@ uint32_t pd_ring_slot_of(const struct pd_stream *stream, const struct pd_side *s
 int pd_ring_take_back(struct pd_stream *stream, const struct peerdma_frame *frame, uint32_t *slot);
 int pd_ring_reserve(struct pd_stream *stream, uint32_t slot, uint64_t length, bool for_gpu,
 		    uint32_t *position);
+int pd_ring_to_device(struct pd_stream *stream, uint32_t slot, uint64_t length);
 int pd_ring_queue(struct pd_stream *stream, uint32_t slot, uint64_t length);
 void pd_ring_advance(struct pd_stream *stream, uint32_t tail, uint32_t head, uint32_t count,
 		     const uint32_t *order);
@@ -236,6 +308,7 @@ void pd_feed_set_error_locked(struct pd_stream *stream, int error);
 int pd_feed_take(struct pd_stream *stream, int timeout_ms, struct peerdma_frame **out);
 struct peerdma_frame *pd_feed_taken(struct pd_stream *stream, uint32_t position);
 int pd_feed_complete(struct pd_stream *stream, struct peerdma_frame *frame, bool even_if_stopped);
+int pd_feed_relay(struct pd_stream *stream, struct peerdma_frame *frame);
 bool pd_feed_lose_if_idle(struct pd_stream *stream, uint32_t frames);
 void pd_feed_count_cut(struct pd_stream *stream, uint64_t bytes);
 int pd_feed_cancel(struct pd_stream *stream);
@@ -283,6 +356,15 @@ static inline struct pd_turn *pd_ring_turn(const struct pd_stream *stream, uint3
 {
 	return &stream->turns[number & (2 * stream->mask + 1)];
 }
+
+/* ../share/link.c */
+void pd_link_free(struct pd_link *link);
+bool pd_link_was_cut_off(const struct pd_link *link);
+
+/* ../share/publisher.c */
+void pd_publisher_stop(struct pd_publisher *publisher);
+void pd_publisher_free(struct pd_publisher *publisher);
+void pd_publisher_count(const struct pd_publisher *publisher, struct peerdma_stream_stats *stats);
 
 /* ../cuda/side.c */
 int pd_cuda_settle(struct pd_stream *stream);

@@ -21,7 +21,7 @@
 /* The kernel's descriptor takes the same write as an eventfd. */
 void pd_ring_wake(struct pd_side *side)
 {
-	if (side->sleepers)
+	if (*side->sleepers)
 		eventfd_write(side->fd, 1);
 }
 
@@ -72,7 +72,7 @@ int pd_ring_nap(struct pd_wait *wait, const struct pd_side *side, uint64_t ns)
 static int sleep_on(struct pd_stream *stream, const struct pd_side *side, struct pd_wait *wait,
 		    uint64_t *nap)
 {
-	if (side == &stream->program)
+	if (side != &stream->device)
 		return pd_wait_poll(wait, side->fd, side->events);
 	if (!stream->cuda.control)
 		return pd_ring_nap(wait, side, IDLE_NAP_NS);
@@ -93,7 +93,8 @@ static bool may_have_more(const struct pd_stream *stream, const struct pd_side *
 
 	if (side == &stream->device)
 		return pd_ring_is_queued(stream, PD_LOAD(control->queued_tail));
-	return pd_reached(PD_LOAD(control->done_head), PD_LOAD(control->done_tail) + 1);
+	return side != &stream->program ||
+	       pd_reached(PD_LOAD(control->done_head), PD_LOAD(control->done_tail) + 1);
 }
 
 /* Takes its time off @wait. */
@@ -131,7 +132,7 @@ static int sleep_until(struct pd_stream *stream, struct pd_side *side, pd_try_fu
 	uint64_t nap = 0;
 	int err;
 
-	side->sleepers++;
+	++*side->sleepers;
 	while ((err = try_again(stream, side, try, out)) == -EAGAIN) {
 		err = sleep_on(stream, side, wait, &nap);
 		if (!err)
@@ -139,7 +140,7 @@ static int sleep_until(struct pd_stream *stream, struct pd_side *side, pd_try_fu
 		if (err != -EAGAIN || !wait->timeout_ms || is_eager(stream, side))
 			break;
 	}
-	side->sleepers--;
+	--*side->sleepers;
 	return err;
 }
 
@@ -151,7 +152,7 @@ int pd_ring_wait(struct pd_stream *stream, struct pd_side *side, pd_try_function
 	int err = -EAGAIN;
 
 	if (!timeout_ms)
-		return side->is_eventfd && side->sleepers ?
+		return side->is_eventfd && *side->sleepers ?
 			       sleep_until(stream, side, try, &wait, out) :
 			       pd_wait_poll(&wait, side->fd, side->events);
 	while (err == -EAGAIN) {

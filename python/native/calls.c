@@ -2,15 +2,25 @@
 /* The library's calls on contexts, devices, buffers and streams, one for one. */
 #include "native.h"
 
-#define RELEASE(name, call)          \
-	static int name(void *value) \
-	{                            \
-		return call(value);  \
-	}
-RELEASE(close_context, peerdma_close)
-RELEASE(close_device, peerdma_device_close)
-RELEASE(release_buffer, peerdma_buffer_release)
-RELEASE(release_stream, peerdma_stream_release)
+static int close_context(void *value)
+{
+	return peerdma_close(value);
+}
+
+static int close_device(void *value)
+{
+	return peerdma_device_close(value);
+}
+
+int release_buffer(void *value)
+{
+	return peerdma_buffer_release(value);
+}
+
+int release_stream(void *value)
+{
+	return peerdma_stream_release(value);
+}
 
 static PyObject *context_open(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
@@ -65,9 +75,10 @@ static PyObject *status(PyObject *Py_UNUSED(module), PyObject *handle)
 
 static PyObject *describe_device(const struct peerdma_device_info *info)
 {
-	return Py_BuildValue("(sssII)(II)", info->name, info->address, info->driver,
-			     info->capture_channels, info->playback_channels, info->bars,
-			     info->capabilities);
+	/* A recording's name may have been cut within a character. */
+	return Py_BuildValue("(NssII)(II)", PyUnicode_DecodeFSDefault(info->name), info->address,
+			     info->driver, info->capture_channels, info->playback_channels,
+			     info->bars, info->capabilities);
 }
 
 static int visit_device(const struct peerdma_device_info *info, void *list)
@@ -89,7 +100,7 @@ static PyObject *device_open(PyObject *Py_UNUSED(module), PyObject *args)
 	const char *name;
 	int err;
 
-	if (!PyArg_ParseTuple(args, "O&s:open", to_handle, &ctx, &name))
+	if (!PyArg_ParseTuple(args, "O&y:open", to_handle, &ctx, &name))
 		return NULL;
 	err = WITHOUT_GIL(peerdma_device_open(ctx, name, &dev));
 	return new_handle(err, dev, close_device);
@@ -195,27 +206,63 @@ static PyObject *buffer_write(PyObject *Py_UNUSED(module), PyObject *args)
 	return none_or_error(err);
 }
 
-static int to_config(PyObject *tuple, void *out)
+static int to_format(PyObject *tuple, void *config)
 {
-	struct peerdma_stream_config *c = out;
+	struct stream_config *c = config;
+	struct peerdma_format *f = &c->format;
+	const char *type, *pixels, *bayer;
 
-	*c = (struct peerdma_stream_config){ .size = sizeof(*c) };
-	return PyArg_ParseTuple(tuple, "O&O&IO&O&O&dO&:stream", to_u64, &c->frame_size, to_u32,
-				&c->slots, &c->flags, to_u32, &c->channel, to_u64, &c->stride,
-				to_u64, &c->offset, &c->rate, to_u64, &c->limit);
+	if (tuple == Py_None)
+		return 1;
+	if (!PyArg_ParseTuple(tuple, "dsO&ssO&O&(O&O&O&O&):format", &f->sample_rate, &type, to_u32,
+			      &f->channels, &pixels, &bayer, to_u32, &f->width, to_u32, &f->height,
+			      to_u32, &f->shape[0], to_u32, &f->shape[1], to_u32, &f->shape[2],
+			      to_u32, &f->shape[3]))
+		return 0;
+	snprintf(f->sample_type, sizeof(f->sample_type), "%s", type);
+	snprintf(f->pixels, sizeof(f->pixels), "%s", pixels);
+	snprintf(f->bayer, sizeof(f->bayer), "%s", bayer);
+	c->config.format = f;
+	return 1;
+}
+
+int to_config(PyObject *tuple, void *config)
+{
+	struct peerdma_stream_config *c = config;
+
+	*(struct stream_config *)config =
+		(struct stream_config){ { sizeof(*c) }, { sizeof(struct peerdma_format) } };
+	return PyArg_ParseTuple(tuple, "O&O&IO&O&O&dO&O&O&O&O&O&:stream", to_u64, &c->frame_size,
+				to_u32, &c->slots, &c->flags, to_u32, &c->channel, to_u64,
+				&c->stride, to_u64, &c->offset, &c->rate, to_u64, &c->limit, to_u64,
+				&c->history, to_u64, &c->history_ns, to_u64, &c->window, to_u64,
+				&c->step, to_format, config);
 }
 
 static PyObject *stream_buffer_size(PyObject *Py_UNUSED(module), PyObject *args)
 {
-	struct peerdma_stream_config config;
 	struct peerdma_device *dev;
+	struct stream_config c;
 	size_t size;
 	int err;
 
-	if (!PyArg_ParseTuple(args, "O&O&", to_handle, &dev, to_config, &config))
+	if (!PyArg_ParseTuple(args, "O&O&", to_handle, &dev, to_config, &c))
 		return NULL;
-	err = peerdma_stream_buffer_size(dev, &config, &size);
+	err = peerdma_stream_buffer_size(dev, &c.config, &size);
 	return err ? raise_error(err) : PyLong_FromSize_t(size);
+}
+
+static PyObject *stream_count_slots(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	struct peerdma_device *dev;
+	struct stream_config c;
+	uint32_t slots;
+	int err;
+
+	if (!PyArg_ParseTuple(args, "O&O&", to_handle, &dev, to_config, &c))
+		return NULL;
+	err = peerdma_stream_count_slots(dev, &c.config, &slots);
+	return err ? raise_error(err) : PyLong_FromUnsignedLong(slots);
 }
 
 /* The memory is one buffer, or a tuple of them. */
@@ -223,18 +270,18 @@ static PyObject *stream_create(PyObject *Py_UNUSED(module), PyObject *args)
 {
 	struct peerdma_buffer *buffers[PEERDMA_MAX_STREAM_BUFFERS];
 	struct peerdma_stream *stream = NULL;
-	struct peerdma_stream_config config;
+	struct stream_config c;
 	struct peerdma_device *dev;
 	PyObject *memory;
 	Py_ssize_t count;
 	int err;
 
-	if (!PyArg_ParseTuple(args, "O&OO&", to_handle, &dev, &memory, to_config, &config))
+	if (!PyArg_ParseTuple(args, "O&OO&", to_handle, &dev, &memory, to_config, &c))
 		return NULL;
 	if (!PyTuple_Check(memory)) {
 		if (!to_handle(memory, buffers))
 			return NULL;
-		err = WITHOUT_GIL(peerdma_stream_create(dev, buffers[0], &config, &stream));
+		err = WITHOUT_GIL(peerdma_stream_create(dev, buffers[0], &c.config, &stream));
 		return new_handle(err, stream, release_stream);
 	}
 
@@ -244,7 +291,7 @@ static PyObject *stream_create(PyObject *Py_UNUSED(module), PyObject *args)
 		if (!to_handle(PyTuple_GET_ITEM(memory, i), &buffers[i]))
 			return NULL;
 	err = WITHOUT_GIL(
-		peerdma_stream_create_list(dev, buffers, (size_t)count, &config, &stream));
+		peerdma_stream_create_list(dev, buffers, (size_t)count, &c.config, &stream));
 	return new_handle(err, stream, release_stream);
 }
 
@@ -270,8 +317,9 @@ static PyObject *stream_stats(PyObject *Py_UNUSED(module), PyObject *handle)
 	err = peerdma_stream_get_stats(stream, &s);
 	if (err)
 		return raise_error(err);
-	return Py_BuildValue("(KKKKKKKKKK)I", s.frames, s.bytes, s.lost, s.lost_bytes, s.unfinished,
-			     s.starved, s.pending, s.active_ns, s.deferred, s.queued, s.flags);
+	return Py_BuildValue("(KKKKKKKKKK)I(KKKII)", s.frames, s.bytes, s.lost, s.lost_bytes,
+			     s.unfinished, s.starved, s.pending, s.active_ns, s.deferred, s.queued,
+			     s.flags, s.skipped, s.copied, s.left_over, s.readers, s.cut_off);
 }
 
 static PyObject *stream_drain(PyObject *Py_UNUSED(module), PyObject *args)
@@ -320,6 +368,7 @@ PyMethodDef call_methods[] = {
 	METHOD("buffer_write", buffer_write, METH_VARARGS),
 	METHOD("buffer_flush", buffer_flush, METH_O),
 	METHOD("stream_buffer_size", stream_buffer_size, METH_VARARGS),
+	METHOD("stream_count_slots", stream_count_slots, METH_VARARGS),
 	METHOD("stream_create", stream_create, METH_VARARGS),
 	METHOD("stream_start", stream_start, METH_O),
 	METHOD("stream_stop", stream_stop, METH_O),

@@ -28,7 +28,7 @@ struct lease *lease_new(struct ring *ring, struct slot *slot, const struct peerd
 	ring->held += !!slot;
 	lease->ring = ring;
 	lease->slot = slot;
-	lease->buffer = ring->slots[facts->slot].buffer;
+	lease->buffer = facts->buffer ?: ring->slots[facts->slot].buffer;
 	lease->gpu = ring->slots[facts->slot].gpu;
 	lease->host_pointer = facts->host_pointer;
 	lease->gpu_pointer = facts->gpu_pointer;

@@ -175,23 +175,16 @@ static int add_constants(PyObject *module)
 		const char *name;
 		long value;
 	} constants[] = {
-		CONSTANT(ALLOC_HOST),
-		CONSTANT(ALLOC_OR_HOST),
-		CONSTANT(ALLOC_NO_WAIT),
-		CONSTANT(STREAM_PLAYBACK),
-		CONSTANT(STREAM_DROP),
-		CONSTANT(STREAM_CONTINUOUS),
-		CONSTANT(STREAM_PACKETS),
-		CONSTANT(STREAM_FLUSH),
-		CONSTANT(STATS_POLLED),
-		CONSTANT(STATS_CUT),
-		CONSTANT(CAN_FILTER_REGISTERS),
-		CONSTANT(STATS_FLUSHED),
-		CONSTANT(MAX_SLOTS),
-		CONSTANT(LOOP_MAX_SLOTS),
-		CONSTANT(LOOP_ENDLESS),
-		CONSTANT(LOOP_STATELESS),
-		CONSTANT(LOOP_NO_CONDITIONALS),
+		CONSTANT(ALLOC_HOST),	     CONSTANT(ALLOC_OR_HOST),
+		CONSTANT(ALLOC_NO_WAIT),     CONSTANT(ALLOC_SHAREABLE),
+		CONSTANT(STREAM_NEWEST),     CONSTANT(STREAM_UNPACED),
+		CONSTANT(STREAM_PLAYBACK),   CONSTANT(STREAM_DROP),
+		CONSTANT(STREAM_CONTINUOUS), CONSTANT(STREAM_PACKETS),
+		CONSTANT(STREAM_FLUSH),	     CONSTANT(STATS_POLLED),
+		CONSTANT(STATS_CUT),	     CONSTANT(CAN_FILTER_REGISTERS),
+		CONSTANT(STATS_FLUSHED),     CONSTANT(MAX_SLOTS),
+		CONSTANT(LOOP_MAX_SLOTS),    CONSTANT(LOOP_ENDLESS),
+		CONSTANT(LOOP_STATELESS),    CONSTANT(LOOP_NO_CONDITIONALS),
 	};
 	int err = PyModule_AddStringConstant(module, "VERSION", peerdma_version());
 
@@ -208,8 +201,9 @@ PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void)
 {
 	PyTypeObject *types[] = { &handle_type, &format_type, &ring_type, &frame_type };
-	PyMethodDef *functions[] = { call_methods, card_methods,	loop_methods,
-				     pair_methods, cuda_stream_methods, frame_functions };
+	PyMethodDef *functions[] = { call_methods,	  card_methods,	  loop_methods,
+				     pair_methods,	  record_methods, share_methods,
+				     cuda_stream_methods, frame_functions };
 	PyObject *errors = PyImport_ImportModule("peerdma._errors"), *module;
 	int err;
 

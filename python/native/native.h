@@ -125,8 +125,8 @@ struct frame {
 };
 
 extern PyTypeObject handle_type, format_type, ring_type, lease_type, frame_type;
-extern PyMethodDef call_methods[], card_methods[], loop_methods[], pair_methods[],
-	cuda_stream_methods[], frame_functions[];
+extern PyMethodDef call_methods[], card_methods[], loop_methods[], pair_methods[], record_methods[],
+	share_methods[], cuda_stream_methods[], frame_functions[];
 
 /* module.c */
 PyObject *raise_error(int err);
@@ -143,6 +143,16 @@ static inline bool found_nothing(int err)
 {
 	return err == -EAGAIN || err == -ETIMEDOUT || err == -EINTR;
 }
+
+/* calls.c */
+struct stream_config {
+	struct peerdma_stream_config config;
+	struct peerdma_format format;
+};
+
+int to_config(PyObject *tuple, void *config);
+int release_buffer(void *value);
+int release_stream(void *value);
 
 /* cuda-streams.c */
 int find_frameworks(void);

@@ -6,10 +6,12 @@ from ._card import Interrupt, Registers
 from ._context import Context, Holder, Status, capture, playback, status
 from ._device import Device, DeviceInfo, devices
 from ._errors import DeviceGone, Error, Revoked, StreamEnded, Timeout, Unsupported
+from ._format import Format, Origin
 from ._frame import Frame, FrameFlags
 from ._loop import Loop
 from ._native import VERSION as _VERSION
 from ._pair import Delays, Pair
+from ._recorder import Recorder, RecorderStats
 from ._stats import Stats
 from ._stream import Stream
 
@@ -23,12 +25,16 @@ __all__ = [
     "DeviceGone",
     "DeviceInfo",
     "Error",
+    "Format",
     "Frame",
     "FrameFlags",
     "Holder",
     "Interrupt",
     "Loop",
+    "Origin",
     "Pair",
+    "Recorder",
+    "RecorderStats",
     "Registers",
     "Revoked",
     "Stats",

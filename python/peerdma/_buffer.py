@@ -75,6 +75,7 @@ class Buffer(Resource):
         if self._gpu_pointer:
             _frameworks.find()
         self._array = array
+        self._is_shareable = False
         self._gpu_number = gpu if self._gpu_pointer else -1
         self.size: int = size
         self.memory: Literal["gpu", "host"] = "gpu" if in_gpu else "host"

@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 
 from . import _native
 from ._buffer import Buffer, register
+from ._config import Plan, plan
 from ._device import Device, Memory
+from ._errors import Unsupported, warn
+from ._format import Format
 from ._handle import Resource
 from ._stream import Stream
 
@@ -21,8 +24,8 @@ class Context(Resource):
         super().__init__(_native.context_open())
 
     def open(self, name: str) -> Device:
-        """`name` is such as "xdma0", "0000:03:00.0" or "soft"."""
-        return Device(_native.device_open(self._handle, name), self)
+        """`name` is such as "xdma0", "0000:03:00.0", "soft", "replay:NAME" or "shared:NAME"."""
+        return Device(_native.device_open(self._handle, os.fsencode(name)), self)
 
     def register(self, array: object) -> Buffer:
         """Pin a CUDA tensor or a host array, and keep it while a frame or a device can use it."""
@@ -58,23 +61,68 @@ def status() -> Status:
     return Status(*totals, [Holder(each[0], os.fsdecode(each[1]), *each[2:]) for each in holders])
 
 
+def _allocate(
+    device: Device, planned: Plan, memory: Memory, gpu: str | int | None, shareable: bool
+) -> Buffer:
+    size = _native.stream_buffer_size(device._handle, planned.config)
+    # Work on a captured frame is known, and ends before its slot goes back.
+    flags = 0 if planned.is_playback else _native.ALLOC_NO_WAIT
+    if shareable or planned.config.window:
+        try:
+            return device._alloc(size, memory, gpu, flags | _native.ALLOC_SHAREABLE)
+        except Unsupported:
+            # Windows do without, at the cost of a copy.
+            if shareable:
+                raise
+    return device._alloc(size, memory, gpu, flags)
+
+
+def _make_stream(
+    device: Device, planned: Plan, memory: Memory | None, gpu: str | int | None, shareable: bool
+) -> Stream:
+    if (
+        not device.origin
+        or not device.origin.slots
+        or (planned.drops and (memory or shareable or gpu is not None))
+    ):
+        return device._stream(_allocate(device, planned, memory or "gpu", gpu, shareable), planned)
+    stream = device._subscribe(planned)
+    if memory not in (None, "auto", stream._slots.buffers[0].memory):
+        raise ValueError(
+            f"a lossless reader has the publisher's memory, which is not {memory!r}; leave memory "
+            "out, or give drop=True"
+        )
+    return stream
+
+
 def _own_stream(
     name: str,
-    shape: int | Sequence[int],
+    shape: int | Sequence[int] | None,
     dtype: object,
-    memory: Memory,
+    memory: Memory | None,
     gpu: str | int | None,
-    slots: int,
+    slots: int | None,
     start: bool,
+    shareable: bool = False,
+    publish: str | None = None,
     **options: Any,
 ) -> Stream:
-    context = Context()
+    context, shareable = Context(), shareable or publish is not None
     try:
         device = context.open(name)
-        size = device.buffer_size(shape, dtype, slots, pitch=options["pitch"])
-        # Work on a captured frame is known, and ends before its slot goes back.
-        flags = 0 if options.get("playback") else _native.ALLOC_NO_WAIT
-        stream = device.stream(device._alloc(size, memory, gpu, flags), shape, dtype, **options)
+        if device.origin and not device.origin.finished:
+            warn(
+                f"{name} was not finished; it has {device.origin.frames} frames, and whatever came "
+                "after them is missing"
+            )
+        planned = plan(
+            device.origin, shape, dtype, slots=8 << shareable if slots is None else slots, **options
+        )
+        if slots is None:
+            planned = planned.with_slots(_native.stream_count_slots(device._handle, planned.config))
+        stream = _make_stream(device, planned, memory, gpu, shareable)
+        if publish is not None:
+            stream.publish(publish)
         if start:
             stream.start()
     except BaseException:
@@ -87,12 +135,12 @@ def _own_stream(
 
 def capture(
     device: str,
-    shape: int | Sequence[int],
-    dtype: object = "uint8",
+    shape: int | Sequence[int] | None = None,
+    dtype: object = None,
     *,
-    memory: Memory = "gpu",
+    memory: Memory | None = None,
     gpu: str | int | None = None,
-    slots: int = 8,
+    slots: int | None = None,
     channel: int = 0,
     rate: float = 0,
     drop: bool = False,
@@ -103,11 +151,39 @@ def capture(
     flush: bool = False,
     spin: float = 0,
     start: bool = True,
+    newest: bool = False,
+    fast: bool = False,
+    history: int = 0,
+    history_seconds: float = 0,
+    window: int = 0,
+    step: int = 0,
+    format: Format | None = None,
+    publish: str | None = None,
+    shareable: bool = False,
 ) -> Stream:
-    """A started stream of frames of this shape, with a context, device and buffer of its own."""
-    kind = {"drop": drop, "continuous": continuous, "packets": packets, "flush": flush}
+    """A started stream of frames of this shape, with a context, device and buffer of its own.
+
+    By default they are uint8, in GPU memory, in 8 slots and those that a history or windows need.
+    "replay:" and "shared:" know their shape and dtype, and a reader has its publisher's memory.
+    """
+    kind = {
+        "drop": drop,
+        "continuous": continuous,
+        "packets": packets,
+        "flush": flush,
+        "fast": fast,
+    }
     numbers = {"channel": channel, "rate": rate, "pitch": pitch, "limit": limit, "spin": spin}
-    return _own_stream(device, shape, dtype, memory, gpu, slots, start, **kind, **numbers)
+    past = {"newest": newest, "history": history, "history_seconds": history_seconds}
+    more: dict[str, Any] = {
+        "window": window,
+        "step": step,
+        "format": format,
+        **kind,
+        **numbers,
+        **past,
+    }
+    return _own_stream(device, shape, dtype, memory, gpu, slots, start, shareable, publish, **more)
 
 
 def playback(
@@ -129,4 +205,5 @@ def playback(
     """Like capture(), for frames that the program fills and sends."""
     kind = {"playback": True, "continuous": continuous, "packets": packets}
     numbers = {"channel": channel, "rate": rate, "pitch": pitch, "spin": spin}
-    return _own_stream(device, shape, dtype, memory, gpu, slots, start, **kind, **numbers)
+    options: dict[str, Any] = {**kind, **numbers}
+    return _own_stream(device, shape, dtype, memory, gpu, slots, start, **options)

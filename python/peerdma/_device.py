@@ -10,7 +10,9 @@ from typing import Any, Literal, NamedTuple
 from . import _native, _slots
 from ._buffer import Buffer, register
 from ._card import FilteredRegisters, Interrupt, Registers, transfers
+from ._config import Config, Plan, plan
 from ._errors import Unsupported, unsigned
+from ._format import Format, origin_of
 from ._handle import Resource
 from ._layout import Layout
 from ._stream import Slots, Stream
@@ -35,32 +37,15 @@ def devices() -> list[DeviceInfo]:
     return [DeviceInfo(*fields) for fields, _ in _native.device_list()]
 
 
-def _stream_flags(
-    size: int, drop: bool, continuous: bool, packets: bool, playback: bool, flush: bool
-) -> int:
-    if packets and (drop or continuous):
-        raise ValueError("packets keeps every packet, so it cannot go with drop or continuous")
-    if playback and drop:
-        raise ValueError("drop is for a capture; a playback sends every frame")
-    if packets and not playback and size % 64:
-        raise ValueError(f"packets need a shape of a multiple of 64 bytes, not {size}")
-    return (
-        (_native.STREAM_DROP if drop else 0)
-        | (_native.STREAM_CONTINUOUS if continuous else 0)
-        | (_native.STREAM_PACKETS if packets else 0)
-        | (_native.STREAM_PLAYBACK if playback else 0)
-        | (_native.STREAM_FLUSH if flush else 0)
-    )
-
-
 class Device(Resource):
-    """A card, or the soft device. From Context.open()."""
+    """A card, the soft device, a recording or another process's stream. From Context.open()."""
 
     def __init__(self, handle: _native.Handle, context: Resource) -> None:
         super().__init__(handle, context)
         self._context = context
         fields, (self._bars, self._capabilities) = _native.device_info(handle)
         self.info = DeviceInfo(*fields)
+        self.origin = origin_of(handle)
 
     def start(self) -> None:
         """Reset a card that has failed, so that its registers can be set before a restart."""
@@ -131,38 +116,41 @@ class Device(Resource):
                 if not to_card:
                     _native.buffer_read(staging._handle, 0, piece)
 
-    def alloc(self, size: int, memory: Memory = "gpu", gpu: str | int | None = None) -> Buffer:
-        """Allocate and pin. "auto" gives host memory if the device cannot reach the GPU's."""
-        return self._alloc(size, memory, gpu, 0)
+    def alloc(
+        self,
+        size: int,
+        memory: Memory = "gpu",
+        gpu: str | int | None = None,
+        *,
+        shareable: bool = False,
+    ) -> Buffer:
+        """Allocate and pin. "auto" gives host memory if the device cannot reach the GPU's.
+
+        A stream can be published only from a shareable buffer, and has its windows copied less.
+        """
+        return self._alloc(size, memory, gpu, _native.ALLOC_SHAREABLE if shareable else 0)
 
     def _alloc(self, size: int, memory: Memory, gpu: str | int | None, flags: int) -> Buffer:
         if memory not in _MEMORY_FLAGS:
             raise ValueError(f"memory must be 'gpu', 'host' or 'auto', not {memory!r}")
         name, flags = None if gpu is None else str(gpu), flags | _MEMORY_FLAGS[memory]
         handle = _native.buffer_alloc(self._handle, name, unsigned("size", size), flags)
-        return Buffer(handle, self._context)
+        buffer = Buffer(handle, self._context)
+        buffer._is_shareable = bool(flags & _native.ALLOC_SHAREABLE)
+        return buffer
 
     def buffer_size(
         self, shape: int | Sequence[int], dtype: object, slots: int, *, pitch: int = 0
     ) -> int:
         """How large a buffer such a stream needs."""
-        config = (
-            Layout.parse(shape, dtype, pitch).size,
-            unsigned("slots", slots, 32),
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-        )
+        config = Config(Layout.parse(shape, dtype, pitch).size, unsigned("slots", slots, 32))
         return _native.stream_buffer_size(self._handle, config)
 
     def stream(
         self,
         buffer: Buffer | Sequence[Buffer],
-        shape: int | Sequence[int],
-        dtype: object = "uint8",
+        shape: int | Sequence[int] | None = None,
+        dtype: object = None,
         *,
         slots: int = 0,
         channel: int = 0,
@@ -175,13 +163,30 @@ class Device(Resource):
         limit: int = 0,
         flush: bool = False,
         spin: float = 0,
+        newest: bool = False,
+        fast: bool = False,
+        history: int = 0,
+        history_seconds: float = 0,
+        window: int = 0,
+        step: int = 0,
+        format: Format | None = None,
     ) -> Stream:
         """Divide a buffer into as many slots as fit, or make each buffer of a list one slot.
 
         The rows of a registered array are the slots. The stream is not yet started.
         """
-        if not spin >= 0:
-            raise ValueError(f"spin must be 0 or more seconds, not {spin}")
+        planned = plan(
+            self.origin, shape, dtype, slots=slots, channel=channel, rate=rate, drop=drop,
+            continuous=continuous, packets=packets, playback=playback, pitch=pitch, limit=limit,
+            flush=flush, spin=spin, newest=newest, fast=fast, history=history,
+            history_seconds=history_seconds, window=window, step=step, format=format,
+        )  # fmt: skip
+        return self._stream(buffer, planned)
+
+    def _stride(self, planned: Plan) -> int:
+        return _native.stream_buffer_size(self._handle, planned.with_slots(1).config)
+
+    def _stream(self, buffer: Buffer | Sequence[Buffer], planned: Plan) -> Stream:
         buffers: list[Any] = list(buffer) if isinstance(buffer, Sequence) else [buffer]
         for each in buffers:
             if not isinstance(each, Buffer):
@@ -189,36 +194,29 @@ class Device(Resource):
                     f"a stream needs a Buffer or a list of them, not {type(each).__name__}; "
                     "make one with Context.register() or Device.alloc()"
                 )
-            if not playback and any(user._captures() for user in each._children.alive()):
+            if not planned.is_playback and any(user._captures() for user in each._children.alive()):
                 raise ValueError(
                     "another capture writes into this buffer; close it, or use another"
                 )
             each._finish_gpu_work()
-        layout = Layout.parse(shape, dtype, pitch)
-        flags = _stream_flags(layout.size, drop, continuous, packets, playback, flush)
-        slots, channel = unsigned("slots", slots, 32), unsigned("channel", channel, 32)
         array = buffer._array if isinstance(buffer, Buffer) else None
-        row = _slots.stride_for(array, layout) if array else 0
-        stride = row or self.buffer_size(shape, dtype, 1, pitch=pitch)
+        row = _slots.stride_for(array, planned.frame) if array else 0
+        stride = row or self._stride(planned)
 
         def create(offset: int) -> Stream:
-            config = (
-                layout.size,
-                slots,
-                flags,
-                channel,
-                stride,
-                offset,
-                rate,
-                unsigned("limit", limit),
-            )
+            config = planned.config._replace(stride=stride, offset=offset)
             if isinstance(buffer, Buffer):
                 handle = _native.stream_create(self._handle, buffer._handle, config)
-                count = slots or min((buffer.size - offset) // stride, _native.MAX_SLOTS)
+                count = config.slots or min((buffer.size - offset) // stride, _native.MAX_SLOTS)
             else:
                 handles = tuple(each._handle for each in buffers)
                 handle, count = _native.stream_create(self._handle, handles, config), len(buffers)
-            places = Slots(buffers, count, offset, stride)
-            return Stream(handle, self, places, layout, playback, spin)
+            return Stream(handle, self, Slots(buffers, count, offset, stride), planned)
 
         return _slots.place(array, row, create) if array else create(0)
+
+    def _subscribe(self, planned: Plan) -> Stream:
+        memory, handle = _native.stream_subscribe(self._handle, planned.config)
+        count = planned.config.slots if planned.drops or not self.origin else self.origin.slots
+        slots = Slots([Buffer(memory, self._context)], count, 0, self._stride(planned))
+        return Stream(handle, self, slots, planned)

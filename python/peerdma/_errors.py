@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import operator
 import sys
 import warnings
@@ -64,3 +65,9 @@ def unsigned(name: str, value: int, bits: int = 64) -> int:
     if not 0 <= value < 1 << bits:
         raise ValueError(f"{name} must be from 0 to {(1 << bits) - 1}, not {value}")
     return value
+
+
+def nanoseconds(name: str, seconds: float) -> int:
+    if not 0 <= seconds < 1e9:
+        raise ValueError(f"{name} must be from 0 to a billion seconds, not {seconds}")
+    return math.ceil(seconds * 1e9)

@@ -24,9 +24,14 @@ class Stats(NamedTuple):
     polled: bool
     flushed: bool
     cut: bool
+    skipped: int
+    copied: int
+    left_over: int
+    readers: int
+    cut_off: int
 
 
 def read_stats(stream: _native.Handle) -> Stats:
-    numbers, flags = _native.stream_stats(stream)
+    numbers, flags, more = _native.stream_stats(stream)
     polled, flushed = bool(flags & _native.STATS_POLLED), bool(flags & _native.STATS_FLUSHED)
-    return Stats(*numbers, polled, flushed, bool(flags & _native.STATS_CUT))
+    return Stats(*numbers, polled, flushed, bool(flags & _native.STATS_CUT), *more)

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import gc
 import math
+import os
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -15,13 +16,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from ._buffer import Buffer
-from ._errors import Error, StreamEnded
+from ._config import Plan
+from ._errors import Error, StreamEnded, unsigned, warn
 from ._frame import Frame
 from ._handle import Members, Resource
-from ._layout import Layout
 from ._loop import Loop
 from ._pair import Pair
 from ._playback import Outbox
+from ._recorder import Recorder, Recorders
 from ._stats import Stats, read_stats
 from ._wait import Wait
 
@@ -59,20 +61,17 @@ def _stop_all() -> None:
             stream._outbox.abandon(at_exit=True)
         with contextlib.suppress(Error):
             _native.stream_stop(stream._handle)
+        try:
+            stream._recorders.close()
+        except Error as error:
+            warn(str(error))
 
 
 class Stream(Resource):
     """Slots that pass between a device and the program. Iterate over it for the frames."""
 
-    def __init__(
-        self,
-        handle: _native.Handle,
-        device: Device,
-        slots: Slots,
-        layout: Layout,
-        playback: bool,
-        spin: float,
-    ) -> None:
+    def __init__(self, handle: _native.Handle, device: Device, slots: Slots, plan: Plan) -> None:
+        layout, playback, spin = plan.given, plan.is_playback, plan.spin
         arrays = [buffer._array for buffer in slots.buffers if buffer._array]
         self._ring = _native.Ring(
             handle,
@@ -90,6 +89,10 @@ class Stream(Resource):
         self._silent_loop: Loop | None = None
         self._last_stats: Stats | None = None
         self._collect_at = 0.0
+        self._recorders = Recorders()
+        self._keeps_slots = bool(
+            plan.config.history or plan.config.history_ns or plan.config.window
+        )
         self.device = device
         self.slots: int = slots.number
         super().__init__(handle, device, *slots.buffers)
@@ -148,6 +151,7 @@ class Stream(Resource):
 
         with contextlib.ExitStack() as steps:
             steps.callback(self._handle.close)
+            steps.callback(self._recorders.close)
             steps.callback(self._close_books)
             steps.callback(self._ring.close)
             for loop in self._children.alive():
@@ -204,6 +208,7 @@ class Stream(Resource):
             self._collect_at = began + in_vain * max(20 * (time.monotonic() - began), 0.05)
 
     def _attempt(self, milliseconds: int) -> Frame | None:
+        self._recorders.look()
         self._collect()
         return self._ring.take(milliseconds)
 
@@ -229,6 +234,12 @@ class Stream(Resource):
 
     def _gpu_delay(self) -> str | None:
         deferred = 0 if self._ring.closed else self.stats.deferred
+        if (
+            self._keeps_slots
+            and self._ring.held
+            and not (self._ring.closed or deferred or self.stats.queued)
+        ):
+            return "the history and the program's frames take every slot; give the stream more"
         if not deferred or deferred + self._ring.held < self.slots:
             return None
         return (
@@ -237,6 +248,8 @@ class Stream(Resource):
 
     def acquire(self, timeout: float | None = None) -> Frame:
         """The next frame, or for playback the next slot to fill. `timeout` is in seconds."""
+        if self._recorders.open:
+            self._recorders.look()
         frame = self._ring.take(0) if timeout is None or timeout >= 0 else None
         return self._await_frame(timeout) if frame is None else frame
 
@@ -247,6 +260,8 @@ class Stream(Resource):
         # A playback that was stopped still has slots to give.
         if self._is_stopped:
             raise StopIteration
+        if self._recorders.open:
+            self._recorders.look()
         try:
             frame = self._ring.take(0)
             return self._await_frame(None) if frame is None else frame
@@ -275,6 +290,52 @@ class Stream(Resource):
             return not self.stats.deferred or None
 
         Wait(None, "", "", hint=lambda: "earlier frames still have work on the GPU").until(attempt)
+
+    def record(
+        self,
+        name: str | os.PathLike[str],
+        *,
+        frames: int = 0,
+        seconds: float = 0,
+        overwrite: bool = False,
+    ) -> Recorder:
+        """Record the frames that are acquired from now on: so many, so long, or until the close."""
+        return self._recorders.add(self._handle, name, frames, seconds, overwrite, False)
+
+    def trigger(
+        self,
+        name: str | os.PathLike[str],
+        *,
+        frames: int = 0,
+        seconds: float = 0,
+        overwrite: bool = False,
+    ) -> Recorder:
+        """Record the stream's history, and so many frames or seconds that follow it."""
+        return self._recorders.add(self._handle, name, frames, seconds, overwrite, True)
+
+    def publish(self, name: str, *, group: str | int | None = None, patience: float = 5) -> None:
+        """Let other processes capture from "shared:NAME". The buffer must be shareable.
+
+        A lossless reader that holds the source up for `patience` seconds is cut off.
+        """
+        if not patience > 0:
+            raise ValueError(f"patience must be more than 0 seconds, not {patience}")
+        if not self._slots.buffers[0]._is_shareable:
+            raise ValueError(
+                "other processes cannot map this memory; give capture() or alloc() shareable=True"
+            )
+        milliseconds = math.ceil(min(patience * 1000, 0xFFFFFFFF))
+        _native.stream_publish(
+            self._handle, name, None if group is None else str(group), milliseconds
+        )
+
+    def wait_for_readers(self, count: int = 1, timeout: float | None = None) -> None:
+        """Until so many readers have started."""
+        count = unsigned("count", count, 32)
+        wait = Wait(timeout, f"{count} readers did not come", "start them")
+        wait.until(
+            lambda milliseconds: _native.stream_wait_for_readers(self._handle, count, milliseconds)
+        )
 
     def pair(
         self,
