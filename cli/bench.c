@@ -9,8 +9,8 @@
 
 /* bench_scale is first: its forked helpers cannot use CUDA once this process has started it. */
 static const struct benchmark *const benchmarks[] = {
-	&bench_scale, &bench_latency, &bench_capture, &bench_interrupts,
-	&bench_delay, &bench_memory,  &bench_copy,    &bench_loop,
+	&bench_scale,  &bench_latency, &bench_capture, &bench_interrupts, &bench_delay,
+	&bench_memory, &bench_copy,    &bench_loop,    &bench_share,	  &bench_record,
 };
 
 static const char *const outcome_names[] = {
@@ -194,7 +194,7 @@ int run_bench(const struct command *command, char **argv)
 	bool as_json = false;
 	const struct argument options[] = {
 		{ "[BENCHMARK]", NULL,
-		  "latency, loop, capture, interrupts, delay, memory, scale or copy (default: all that can run)",
+		  "latency, loop, capture, interrupts, delay, memory, scale, copy, share or record (default: all that can run)",
 		  OPTION_TEXT, &name },
 		{ "--device", "DEVICE", "the card (default: the first; for loop, soft)",
 		  OPTION_TEXT, &chosen.device },
@@ -210,6 +210,8 @@ int run_bench(const struct command *command, char **argv)
 		  OPTION_NUMBER, &chosen.cpu, 0, UINT32_MAX },
 		{ "--picture", "FILE", "for loop: draw the histogram, as SVG", OPTION_TEXT,
 		  &chosen.picture },
+		{ "--folder", "FOLDER", "for record: on the disk that it is to write to",
+		  OPTION_TEXT, &chosen.folder },
 		{ "--json", NULL, "report as JSON", OPTION_FLAG, &as_json },
 		{ 0 },
 	};

@@ -11,6 +11,7 @@ peerdma_command = executable(
   files('bench/capture.c', 'bench/card-rig.c', 'bench/copy.c', 'bench/cuda-kernels.c'),
   files('bench/job.c', 'bench/latency.c', 'bench/memory.c', 'bench/scale.c'),
   files('bench/histogram.c', 'bench/loop.c', 'bench/loop-gpu.c', 'bench/loopback.c'),
+  files('bench/record.c', 'bench/share.c'),
   files('bind/csr.c', 'bind/csr-json.c', 'bind/litepcie.c', 'bind/move.c', 'bind/name.c'),
   files('bind/rule.c'),
   files('capture/arguments.c', 'capture/record.c', 'capture/report.c'),

@@ -25,7 +25,7 @@ struct bench_result {
 #define BENCH_NOT_GIVEN UINT64_MAX
 
 struct bench_options {
-	const char *device, *gpu, *picture;
+	const char *device, *gpu, *picture, *folder;
 	struct frame_size frame_size;
 	uint64_t samples, channel, cpu;
 	bool names_loop;
@@ -60,7 +60,7 @@ __attribute__((format(printf, 3, 4))) enum bench_outcome
 bench_end(struct bench_report *report, enum bench_outcome outcome, const char *format, ...);
 
 extern const struct benchmark bench_latency, bench_capture, bench_interrupts, bench_delay,
-	bench_memory, bench_scale, bench_copy, bench_loop;
+	bench_memory, bench_scale, bench_copy, bench_loop, bench_record, bench_share;
 
 /* histogram.c. histogram_save() complains, and gives an exit status. */
 void histogram_fill(struct bench_result *result, const double *sorted, size_t count);

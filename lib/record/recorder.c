@@ -9,18 +9,23 @@
 
 #define KNOWN_FLAGS (PEERDMA_RECORD_OVERWRITE | PEERDMA_RECORD_TRIGGER)
 
-/* Under the keeper's lock, as are the next two. */
+/* Under the keeper's lock, as are the next three. */
+static void end_with(struct pd_recorder *recorder, struct pd_tail tail)
+{
+	pthread_mutex_lock(&recorder->lock);
+	if (recorder->is_taking)
+		recorder->tail = tail;
+	recorder->is_taking = false;
+	list_remove(&recorder->tap.node);
+	pthread_cond_broadcast(&recorder->changed);
+	pthread_mutex_unlock(&recorder->lock);
+}
+
 static void stop_taking(struct pd_tap *tap)
 {
 	struct pd_recorder *recorder = container_of(tap, struct pd_recorder, tap);
 
-	pthread_mutex_lock(&recorder->lock);
-	if (recorder->is_taking)
-		recorder->tail = recorder->stream->keeper->tail;
-	recorder->is_taking = false;
-	list_remove(&tap->node);
-	pthread_cond_broadcast(&recorder->changed);
-	pthread_mutex_unlock(&recorder->lock);
+	end_with(recorder, pd_keeper_tail(recorder->stream->keeper));
 }
 
 /* A recording begins with a whole packet. Returns whether it has taken the frame. */
@@ -50,7 +55,7 @@ static void see(struct pd_tap *tap, const struct peerdma_frame *frame)
 	recorder->since_ns = recorder->since_ns ?: frame->timestamp_ns;
 	if (++recorder->future == c->frames ||
 	    (c->duration_ns && frame->timestamp_ns - recorder->since_ns >= c->duration_ns))
-		stop_taking(tap);
+		end_with(recorder, (struct pd_tail){ 0 });
 }
 
 void pd_recorder_stop(struct pd_recorder *recorder)

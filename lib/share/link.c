@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Connecting to a publisher, and checking what it offers. */
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -71,9 +72,22 @@ static int judge_offer(struct pd_link *link, ssize_t size, const char *name)
 			       name);
 }
 
+/* Returns the offer's size, or an errno. A signal does not end the wait, which is short. */
+static ssize_t ask(struct pd_link *link, const struct sockaddr_un *address, socklen_t length)
+{
+	struct pd_wait wait = pd_wait_begin(ANSWER_SECONDS * 1000);
+	int err = pd_file_keep(&link->socket,
+			       socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+
+	if (err || connect(link->socket.fd, (const struct sockaddr *)address, length))
+		return err ?: -errno;
+	while ((err = pd_wait_poll(&wait, link->socket.fd, POLLIN)) == -EINTR)
+		;
+	return err ?: pd_offer_receive(link->socket.fd, &link->offer, link->fds);
+}
+
 static int receive_offer(struct pd_link *link, const char *name)
 {
-	const struct timeval patience = { ANSWER_SECONDS };
 	struct sockaddr_un address;
 	socklen_t length;
 	ssize_t size;
@@ -81,21 +95,13 @@ static int receive_offer(struct pd_link *link, const char *name)
 
 	if (err)
 		return err;
-	size = pd_file_keep(&link->socket, socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-	if (!size) {
-		setsockopt(link->socket.fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-		setsockopt(link->socket.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-		size = connect(link->socket.fd, (struct sockaddr *)&address, length) ?
-			       -errno :
-			       pd_offer_receive(link->socket.fd, &link->offer, link->fds);
-	}
-
+	size = ask(link, &address, length);
 	if (!size || size == -ECONNREFUSED || size == -ECONNRESET || size == -ENOENT)
 		return pd_fail(
 			-ENOENT,
 			"no process publishes %s; start the publisher first, and in a container share its network namespace",
 			name);
-	if (size == -EAGAIN)
+	if (size == -ETIMEDOUT || size == -EAGAIN)
 		return pd_fail(
 			-ETIMEDOUT,
 			"the publisher of %s has not answered in %d s; if it is stopped, continue it",

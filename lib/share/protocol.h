@@ -53,7 +53,9 @@ struct pd_seat_page {
 	_Alignas(PD_LARGEST_CACHE_LINE) atomic_uint wants_slots;
 	atomic_int ending; /* 0, or the errno with which it has left the seat */
 	_Atomic uint64_t whole;
-	struct pd_tail tail; /* before @ending */
+	uint64_t first_sequence,
+		first_position; /* where the reader's frames begin; before the first */
+	struct pd_tail tail;	/* before @ending */
 };
 
 /* A seat as either side has mapped it. */

@@ -126,6 +126,10 @@ static int fill_slot(struct pd_stream *stream, struct peerdma_frame *frame)
 				return reach_end(stream, err);
 			continue;
 		}
+		/* Frames that go before the first has been copied are lost too. */
+		if (!stream->relayed.has_begun)
+			stream->relayed = (struct pd_tally){ true, link->seat.page->first_sequence,
+							     link->seat.page->first_position };
 		if (choose(link, frame) && ((err = copy(stream, frame)) || is_still_there(link)))
 			break;
 		head = PD_LOAD(link->seat.block.control->done_head);

@@ -119,8 +119,13 @@ void pd_seats_run_dry(struct pd_tap *tap)
 static void post(struct pd_publisher *publisher, struct pd_seat *seat, struct peerdma_frame frame)
 {
 	struct pd_seat_page *page = seat->map.page;
+	const bool is_first = !seat->tally.has_begun;
 
 	pd_tally_add(&seat->tally, &frame, publisher->offer.frame_size);
+	if (is_first) {
+		page->first_sequence = frame.sequence - seat->tally.lost;
+		page->first_position = frame.position - seat->tally.lost_bytes;
+	}
 	pd_relay_post(&seat->map.block, ++seat->posted, &frame, &seat->tally);
 	if (!(frame.flags & PEERDMA_FRAME_PARTIAL) && ++page->whole == page->stop_at) {
 		page->runs = false;
@@ -208,6 +213,7 @@ void pd_seats_end(struct pd_tap *tap)
 {
 	struct pd_publisher *publisher = publisher_of(tap);
 	const struct pd_keeper *keeper = publisher->keeper;
+	const struct pd_tail tail = pd_keeper_tail(keeper);
 
 	list_remove(&tap->node);
 	for_each_seat(seat, publisher) {
@@ -217,10 +223,10 @@ void pd_seats_end(struct pd_tap *tap)
 		if (seat->claim_count || seat->map.page->drops)
 			keeper->stream->maps[0]->buf->shared.is_lent = true;
 		if (seat->map.page->runs) {
-			seat->map.page->tail = keeper->tail;
-			pd_relay_end(seat->map.block.control, &seat->tally, &keeper->tail);
+			seat->map.page->tail = tail;
+			pd_relay_end(seat->map.block.control, &seat->tally, &tail);
 		}
-		tell_ending(seat, keeper->ending && keeper->ending != -EPIPE ? -EIO : -EPIPE);
+		tell_ending(seat, keeper->has_failed ? -EIO : -EPIPE);
 		close_seat(publisher, seat);
 	}
 }

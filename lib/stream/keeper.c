@@ -76,18 +76,19 @@ static void remember(struct pd_keeper *keeper, uint32_t slot)
 	pd_slot_queue_push(history, slot);
 }
 
-/* The counters agree with each other now, so what no frame has told of came after the last. */
-static void note_ending(struct pd_keeper *keeper, int error)
+/* What has been lost since the last frame, unless a later one waits that will tell of it. */
+struct pd_tail pd_keeper_tail(const struct pd_keeper *keeper)
 {
 	const struct peerdma_control *control = keeper->stream->control;
 	uint64_t lost = PD_LOAD(control->lost), lost_bytes = PD_LOAD(control->lost_bytes);
 
-	keeper->ending = error;
-	keeper->tail = (struct pd_tail){
+	if (PD_LOAD(control->done_head) != PD_LOAD(control->done_tail))
+		return (struct pd_tail){ 0 };
+	return (struct pd_tail){
 		.lost = lost - MIN(keeper->tally.lost, lost),
 		.lost_bytes = lost_bytes - MIN(keeper->tally.lost_bytes, lost_bytes),
-		.flags = error == -EPIPE ? PD_LOAD(control->flags) & PEERDMA_STATS_CUT :
-					   PEERDMA_STATS_CUT,
+		.flags = keeper->has_failed ? PEERDMA_STATS_CUT :
+					      PD_LOAD(control->flags) & PEERDMA_STATS_CUT,
 	};
 }
 
@@ -99,8 +100,8 @@ int pd_keeper_pull(struct pd_keeper *keeper, struct peerdma_frame **out)
 	int err = keeper->has_stopped ? pd_ring_fail_ended(stream, stream->revoked) :
 					pd_ring_take_done(stream, keeper->frames, &frame);
 
-	if (err && err != -EAGAIN && !keeper->has_stopped)
-		note_ending(keeper, err);
+	if (!keeper->has_stopped && err != -EAGAIN && err != -EPIPE)
+		keeper->has_failed = err;
 	if (err)
 		return err;
 
@@ -109,8 +110,6 @@ int pd_keeper_pull(struct pd_keeper *keeper, struct peerdma_frame **out)
 	keeper->in_packet = stream->config.flags & PEERDMA_STREAM_PACKETS &&
 			    frame->flags & PEERDMA_FRAME_PARTIAL;
 	keeper->newest_ns = frame->timestamp_ns;
-	keeper->ending = 0;
-	keeper->tail = (struct pd_tail){ 0 };
 
 	list_for_each_safe(node, &keeper->taps) {
 		struct pd_tap *tap = container_of(node, typeof(*tap), node);

@@ -46,9 +46,7 @@ struct pd_keeper {
 	struct pd_tally tally;
 	uint64_t newest_ns; /* the last frame's timestamp */
 	bool in_packet;	    /* the next frame continues one */
-	/* If the frames have run out at the end of a run: why, and what was lost after them. */
-	int ending;
-	struct pd_tail tail;
+	bool has_failed;    /* the source has, since the last frame */
 
 	struct pd_slot_queue history;
 	bool history_is_short; /* for want of slots */
@@ -95,6 +93,7 @@ void pd_keeper_count(struct pd_keeper *keeper, struct peerdma_stream_stats *stat
 
 /* These are for one who has the lock. */
 int pd_keeper_pull(struct pd_keeper *keeper, struct peerdma_frame **out);
+struct pd_tail pd_keeper_tail(const struct pd_keeper *keeper);
 void pd_keeper_let_go(struct pd_keeper *keeper, uint32_t slot);
 struct peerdma_frame *pd_keeper_hand_over(struct pd_keeper *keeper,
 					  const struct peerdma_frame *frame);

@@ -42,6 +42,7 @@ if nvcc.found() and not meson.is_cross_build()
     'gpu-conformance': [files('conformance.c'), harness, '-lcuda'],
     'gpu-ordered': [files('ordered.c'), harness, '-lcuda'],
     'gpu-beside': [files('beside.c'), harness, '-lcuda'],
+    'gpu-acquisition': [files('../acquisition/on-gpu.c', '../acquisition/rig.c'), harness, '-lcuda'],
     'gpu-loop': [files('loop.cu'), harness, '-lcuda'],
     'gpu-kernels': [files('kernels.cu'), harness, '-lcuda'],
     'gpu-pair': [files('pair.cu'), harness, '-lcuda'],
@@ -71,7 +72,7 @@ foreach name, suite : {'compiled': 'quick', 'gpu': 'gpu'}
     'cuda-' + name,
     find_program('test-' + name),
     env: gpu_environment,
-    depends: [gpu_programs, peerdma_command],
+    depends: [gpu_programs, acquisition_programs, peerdma_command],
     suite: suite,
     timeout: 3600,
   )

@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: MIT
 /* Capture through the library: bytes delivered plus bytes reported lost equal bytes handed over. */
-#include "books.h"
+#include "witness.h"
 
 #define NEIGHBOUR_FRAME 8192
+
+/* Whether the frames are also recorded and published. */
+static bool has_witness;
 
 struct capture {
 	struct rig rig;
 	const struct source *source;
 	struct ring ring;
 	struct books books;
+	struct witness witness;
 	enum {
 		EAGER,
 		LAZY,
@@ -60,6 +64,8 @@ static int take(struct capture *c, int timeout_ms)
 	c->since_start += !(frame->flags & PEERDMA_FRAME_PARTIAL);
 	c->held[c->held_count++] =
 		(struct held){ frame, books_enter(&c->books, ring_buffer(&c->ring, frame), frame) };
+	if (has_witness)
+		witness_see(&c->witness, frame, c->held[c->held_count - 1].copy);
 	if (c->consumer == LAZY)
 		nap(3000);
 	if (c->consumer != HOARDING || one_in(4))
@@ -133,7 +139,8 @@ static bool has_caught_up(struct capture *c)
 	if (c->source->shape == CONTINUOUS)
 		given -= c->source->frame_size - 1;
 	return silent && (accounted(&stats) >= given || may_wait_out_of_step(c)) &&
-	       stats.frames == c->books.frames;
+	       stats.frames == c->books.frames &&
+	       (!has_witness || stats.queued == c->ring.config.slots);
 }
 
 /* Nothing is held back: once the source falls silent, all that it gave arrives without a stop. */
@@ -259,7 +266,10 @@ static void draw_stream(struct capture *c)
 	if (c->source->pace != DYING && draw_whether(5, "limit"))
 		config.limit = 1 + draw(20);
 	c->consumer = DRAW_AMONG("eager", "lazy", "hoarding");
-	c->ring = ring_create(c->rig, config);
+	c->ring = has_witness && !one_in(3) ? ring_create_shareable(c->rig, config) :
+					      ring_create(c->rig, config);
+	if (has_witness)
+		witness_begin(&c->witness, &c->ring);
 	c->books.source = c->source;
 }
 
@@ -294,7 +304,10 @@ static struct capture run_stream(struct capture c, bool may_die, bool is_last)
 
 	if (draw_whether(3, "(go-on)"))
 		resume_channel();
+	OK(peerdma_recorder_release(c.witness.recorder));
 	ring_release(&c.ring);
+	if (has_witness)
+		witness_end(&c.witness, &stats);
 	books_audit(&c.books);
 	return heir;
 }
@@ -363,4 +376,12 @@ static void capture(void)
 CASE(library_capture)
 {
 	run_scenarios(has_litepcie() ? litepcie_capture : capture, false);
+}
+
+CASE(recorded_and_shared)
+{
+	if (has_litepcie())
+		skip("its scenarios have no witness");
+	has_witness = true;
+	run_scenarios(capture, false);
 }

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: MIT
 guest_tests += executable(
   'test-ledger',
-  ['books.c', 'capture.c', 'command.c', 'litepcie.c', 'playback.c', 'scenario.c', 'source.c'],
+  ['books.c', 'capture.c', 'command.c', 'litepcie.c', 'playback.c', 'scenario.c', 'source.c',
+   'witness.c'],
   dependencies: lab_support,
   build_by_default: false,
 )

@@ -219,6 +219,23 @@ struct ring ring_create(struct rig rig, struct peerdma_stream_config config)
 	return ring;
 }
 
+struct ring ring_create_shareable(struct rig rig, struct peerdma_stream_config config)
+{
+	const unsigned flags =
+		PEERDMA_ALLOC_SHAREABLE | (DRAW_AMONG("gpu", "host") ? PEERDMA_ALLOC_HOST : 0);
+	struct ring ring = { .count = 1, .config = config, .is_shareable = true };
+	size_t size;
+
+	ring.config.size = sizeof(config);
+	ring.config.slots = 1 + draw(MAX_SLOTS);
+	ring.config.offset = one_in(3) ? 64 * draw(1100) : 0;
+	note("shareable slots=%u offset=%u", ring.config.slots, (unsigned)ring.config.offset);
+	OK(peerdma_stream_buffer_size(rig.dev, &ring.config, &size));
+	OK(peerdma_buffer_alloc(rig.dev, NULL, size, flags, ring.bufs));
+	OK(peerdma_stream_create(rig.dev, ring.bufs[0], &ring.config, &ring.stream));
+	return ring;
+}
+
 /* Only an engine that waits may keep the memory. */
 void ring_release(struct ring *ring)
 {

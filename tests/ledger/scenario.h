@@ -62,7 +62,7 @@ struct ring {
 	size_t count;
 	struct peerdma_stream *stream;
 	struct peerdma_stream_config config;
-	bool has_dmabuf;
+	bool has_dmabuf, is_shareable;
 };
 
 static inline struct peerdma_buffer *ring_buffer(const struct ring *ring,
@@ -72,6 +72,8 @@ static inline struct peerdma_buffer *ring_buffer(const struct ring *ring,
 }
 
 struct ring ring_create(struct rig rig, struct peerdma_stream_config config);
+/* The same, in one buffer of the library's that other processes can map. */
+struct ring ring_create_shareable(struct rig rig, struct peerdma_stream_config config);
 void ring_release(struct ring *ring);
 
 #endif
