@@ -219,4 +219,9 @@ RULES = [
         "CFLAGS=.* meson setup|ninja -C build|export GDRCOPY_PATH_L|build/app/dpdk",
         cannot("it needs a whole build of DPDK; tests/compat/dpdk builds and runs its CUDA driver"),
     ),
+    # MPI. Its own test keeps the ranks to shared memory and loopback.
+    Rule("mpicc ", on_host),
+    Rule("mpirun -n 3 .*deal.py", by_test("tests/mpi/test-deal", '-m mpi4py "$root/examples/mpi/')),
+    Rule("mpirun -n 3 ", by_test("tests/mpi/test-deal", "mpirun -n 3 --oversubscribe")),
+    Rule("mpirun --host", cannot("it needs several machines")),
 ]
