@@ -43,6 +43,7 @@ class Rule(NamedTuple):
 FRAME = "frame 9 is on the GPU"
 CHECKED = "0 corrupt"
 # What python.md says to change on a machine with neither a card nor a GPU.
+ON_HOST = {'"xdma0"': '"soft"', "limit=": 'memory="host", limit='}
 NUMPY = {'"xdma0"': '"soft"', "torch": "numpy"}
 
 RULES = [
@@ -54,6 +55,22 @@ RULES = [
     Rule("lab_gpu_arm", c_within("pause-point.c.in"), language="c"),
     Rule("check = ", c_within("pattern.c.in"), {"\n": ";\n"}),
     Rule("", cuda, language="c++"),
+    Rule(
+        "import peerdma\n\nsamples",
+        python,
+        {**ON_HOST, '"replay:burst"': '"replay:burst", memory="host"'},
+        "99 int16",
+        "python",
+    ),
+    Rule("import peerdma\n\nwith .*history", python, ON_HOST, "30 frames, of which 20", "python"),
+    Rule("import numpy, peerdma\n\nwith .*window", python, ON_HOST, "0 windows were", "python"),
+    Rule(
+        "import peerdma\n\nwith .*publish",
+        python,
+        {'"xdma0"': '"soft"', 'publish="camera"': 'memory="host", publish="camera"'},
+        "(1080, 1920)",
+        "python",
+    ),
     Rule(
         "import peerdma",
         python,
@@ -143,6 +160,20 @@ RULES = [
         {"echo": "mkdir -p /etc/modprobe.d /etc/modules-load.d; echo"},
     ),
     Rule("dd if=/dev/xdma0", in_guest, prints="1+0 records out"),
+    Rule("peerdma capture.* --record first", in_guest, {" 100 ": " 3 "}, "ffmpeg -f rawvideo"),
+    Rule(
+        "sleep 1; peerdma capture shared:",
+        in_guest,
+        {
+            "sleep 1": "until grep -q @peerdma/ /proc/net/unix; do sleep 1; done",
+            "--verify": "--verify; wait $!",
+        },
+        CHECKED,
+    ),
+    Rule(
+        "peerdma bench record", by_test("tests/acquisition/test-command", "bench record --folder")
+    ),
+    Rule("peerdma bench share", in_guest, {"share": "share --samples 20"}, "spins"),
     Rule("peerdma capture.* --frames 1000 .*--verify", in_guest, {"1000": "10"}, CHECKED),
     Rule(r"peerdma capture.* \| analyse", in_guest, {"03:00.0": "01:00.0 -n 2"}, "8388608"),
     Rule("peerdma capture.* --verify", in_guest, prints=CHECKED),
