@@ -25,7 +25,14 @@ test('acquisition-command', find_program('test-command'), env: with_command, sui
 in_gpu = ['MEMORY=gpu test-look-back', 'MEMORY=gpu test-record', 'MEMORY=gpu test-share', 'test-on-gpu']
 card = ['--card', 'c2h=1', '--program', 'tests/acquisition/card.sh']
 boots += [
-  ['acquisition', 'quick', card, in_gpu + ['card']],
+  ['acquisition', 'quick', card, [
+    'test-on-gpu',
+    'card',
+    'MEMORY=gpu test-look-back windows_join_short_frames a_window_over_a_gap_says_so',
+    'MEMORY=gpu test-record the_disk_fills_up it_finishes_after_any_release',
+    'MEMORY=gpu test-share a_killed_publisher_ends_every_wait a_viewer_and_a_reader_with_windows',
+  ]],
+  ['acquisition-whole', 'slow', card, in_gpu],
   ['acquisition-jetson', 'slow', card + ['--gpu', 'jetson'], in_gpu + ['card']],
   ['acquisition-sanitizer', 'slow', card + ['--kernel', 'debug'], ['test-on-gpu', 'card']],
 ]
