@@ -56,7 +56,8 @@ int peerdma_open(struct peerdma **out);
  * Memory from peerdma_buffer_alloc(), frames and CPU mappings go with their handles. A thread that
  * may be using a frame meanwhile needs peerdma_stream_hold().
  *
- * Return: 0, or -EBUSY as for peerdma_buffer_release().
+ * Return: 0, -EBUSY as for peerdma_buffer_release(), or why a recording failed that was not
+ * released.
  */
 int peerdma_close(struct peerdma *ctx);
 
@@ -1356,7 +1357,7 @@ int peerdma_stream_release(struct peerdma_stream *stream);
  * @size: of this struct
  * @flags: PEERDMA_RECORD_*
  * @frames: end after so many more; one with PEERDMA_FRAME_PARTIAL does not count
- * @duration_ns: end so long after the frame that was last acquired, by the frames' timestamps
+ * @duration_ns: end so long after its first frame, or for a trigger after the history's last
  *
  * With neither end, a trigger saves only the past, and any other recording goes on until it is
  * stopped or its stream released.
@@ -1376,7 +1377,8 @@ struct peerdma_recorder_config {
  * @out: receives the recorder
  *
  * The program acquires and queues as before, and must not change the frames. A slot goes back to
- * the device once its frame has also been copied out, so a slow disk holds the source up.
+ * the device once its frame has also been copied out, so a slow disk holds the source up. A
+ * release of the stream, its buffer or its device waits for those copies.
  *
  * Return: 0, -EEXIST, -EINVAL, -EBUSY beside a loop or a resident kernel, or a file's error.
  */

@@ -129,26 +129,41 @@ bool pd_context_remove(struct pd_context *ctx, struct pd_handle *handle)
 	return listed;
 }
 
-/* Newest first, so that each goes before what it was built on. */
-static void release_all(struct pd_context *ctx)
+/* Under the lock. The newest, so that each goes before what it was built on. */
+static struct pd_handle *next_to_release(struct pd_context *ctx)
 {
-	pthread_mutex_lock(&ctx->lock);
-	while (!list_empty(&ctx->handles)) {
-		struct pd_handle *handle = container_of(ctx->handles.prev, typeof(*handle), node);
+	for (struct list *node = ctx->handles.prev; node != &ctx->handles; node = node->prev) {
+		struct pd_handle *handle = container_of(node, typeof(*handle), node);
 
+		if (ctx->closed || handle->kind->precedes_close)
+			return handle;
+	}
+	return NULL;
+}
+
+/* Until the context is marked as closed, only those that precede that. Returns the last error. */
+static int release_all(struct pd_context *ctx)
+{
+	struct pd_handle *handle;
+	int err = 0;
+
+	pthread_mutex_lock(&ctx->lock);
+	while ((handle = next_to_release(ctx))) {
 		pd_handle_get(handle);
 		pthread_mutex_unlock(&ctx->lock);
-		handle->kind->release(handle);
+		err = handle->kind->release(handle) ?: err;
 		pd_handle_put(handle);
 		pthread_mutex_lock(&ctx->lock);
 	}
 	pthread_mutex_unlock(&ctx->lock);
+	return err;
 }
 
 int peerdma_close(struct peerdma *handle)
 {
 	PD_USE(context, ctx, handle);
 	bool first, stuck;
+	int err;
 
 	if (!ctx)
 		return 0;
@@ -161,6 +176,7 @@ int peerdma_close(struct peerdma *handle)
 		return 0;
 	}
 
+	err = ctx->closed ? 0 : release_all(ctx);
 	pthread_mutex_lock(&contexts_lock);
 	list_remove(&ctx->node);
 	first = !atomic_exchange(&ctx->closed, true);
@@ -172,7 +188,7 @@ int peerdma_close(struct peerdma *handle)
 	pd_reap_quarantined();
 	if (first)
 		pd_handle_put(&ctx->handle);
-	return stuck ? pd_fail_quarantined() : 0;
+	return stuck ? pd_fail_quarantined() : err;
 }
 
 /* Returns how many buffers were unpinned. */

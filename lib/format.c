@@ -95,7 +95,7 @@ static int read_picture(struct peerdma_format *f, uint64_t frame_size)
 	if (*f->bayer && !is_bayer_pattern(f->bayer))
 		return pd_fail(-EINVAL, "'%s' is no Bayer pattern; give rggb, bggr, grbg or gbrg",
 			       f->bayer);
-	if (pixels && !*f->sample_type && frame_size % size_of_type(pixels->sample_type) == 0)
+	if (pixels && !*f->sample_type && (pixels->bits != 16 || frame_size % 2 == 0))
 		snprintf(f->sample_type, sizeof(f->sample_type), "%s", pixels->sample_type);
 	return 0;
 }

@@ -18,6 +18,8 @@ struct pd_kind {
 	int (*release)(struct pd_handle *handle);
 	/* The last reference has gone, and the number names nothing any more. */
 	void (*end)(struct pd_handle *handle);
+	/* It needs the context's memory to finish, so a close releases it before all else. */
+	bool precedes_close;
 };
 
 /* The first member of each object. */

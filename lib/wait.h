@@ -37,6 +37,13 @@ static inline uint64_t pd_wait_left(const struct pd_wait *wait)
 	return (uint64_t)wait->left.tv_sec * 1000000000 + (uint64_t)wait->left.tv_nsec;
 }
 
+/* As the timeout for another call, which goes on with this wait. */
+static inline int pd_wait_left_ms(const struct pd_wait *wait)
+{
+	return wait->timeout_ms <= 0 ? wait->timeout_ms :
+				       (int)MAX(howmany(pd_wait_left(wait), 1000000), 1);
+}
+
 /* Once in each turn of a spin. */
 static inline void pd_relax(void)
 {

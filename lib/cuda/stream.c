@@ -87,27 +87,6 @@ static int try_acquire(struct pd_stream *stream, pd_cu_stream cuda_stream,
 	return 0;
 }
 
-/* The GPU has work in hand whenever this has to wait, so there is no hurry and no wake-up. */
-static int acquire_ahead(struct pd_stream *stream, pd_cu_stream cuda_stream, int timeout_ms,
-			 struct peerdma_frame **out, uint32_t *number)
-{
-	struct pd_wait wait = pd_wait_begin(timeout_ms);
-
-	for (uint64_t nap = PD_SHORTEST_NAP_NS;; nap = pd_clamp_nap(2 * nap)) {
-		int err = pd_side_enter(stream);
-
-		if (err)
-			return err;
-		err = try_acquire(stream, cuda_stream, out, number);
-		pd_side_leave(stream);
-		if (err != -EAGAIN)
-			return err;
-		err = pd_ring_nap(&wait, NULL, nap);
-		if (err)
-			return err;
-	}
-}
-
 /* The sequence that every GPU allows: the CPU learns of the frame, and only then submits work. */
 static int acquire_on_cpu(struct pd_stream *stream, int timeout_ms, struct peerdma_frame **out,
 			  uint32_t *number)
@@ -128,6 +107,32 @@ static int acquire_on_cpu(struct pd_stream *stream, int timeout_ms, struct peerd
 	if (err)
 		peerdma_stream_queue(stream->handle.value, *out);
 	return err;
+}
+
+/* The GPU has work in hand whenever this has to wait, so there is no hurry and no wake-up. */
+static int acquire_ahead(struct pd_stream *stream, pd_cu_stream cuda_stream, int timeout_ms,
+			 struct peerdma_frame **out, uint32_t *number)
+{
+	struct pd_wait wait = pd_wait_begin(timeout_ms);
+
+	for (uint64_t nap = PD_SHORTEST_NAP_NS;; nap = pd_clamp_nap(2 * nap)) {
+		int err = pd_side_enter(stream);
+
+		if (err)
+			return err;
+		/* A recorder or a publisher may have begun meanwhile. */
+		if (stream->keeper) {
+			pd_side_leave(stream);
+			return acquire_on_cpu(stream, pd_wait_left_ms(&wait), out, number);
+		}
+		err = try_acquire(stream, cuda_stream, out, number);
+		pd_side_leave(stream);
+		if (err != -EAGAIN)
+			return err;
+		err = pd_ring_nap(&wait, NULL, nap);
+		if (err)
+			return err;
+	}
 }
 
 static bool can_wait_in_stream(const struct pd_stream *stream)

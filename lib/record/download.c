@@ -19,7 +19,7 @@ static int copy_from_program(const struct pd_download *d)
 	return pd_buffer_check(d->buf);
 }
 
-/* The memory is the library's, so it is in the primary context and stays while the stream is held.
+/* The memory is the library's, so it is in the primary context and stays while a slot is claimed.
  */
 static int queue_on_gpu(struct pd_download *d)
 {

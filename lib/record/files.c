@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -65,11 +66,28 @@ static int make_part(struct pd_files *files, enum pd_part part, int *fd)
 	return 0;
 }
 
+/* A recorder keeps its index locked, since it goes on to use the names of its files. */
+static int check_not_in_use(const struct pd_files *files)
+{
+	int fd = openat(files->folder, files->names[PD_INDEX], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	bool is_locked = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
+
+	if (fd >= 0)
+		close(fd);
+	return is_locked ?
+		       pd_fail(-EBUSY,
+			       "%.300s is being recorded; wait for its end, or choose another name",
+			       files->paths[PD_INDEX]) :
+		       0;
+}
+
 /* An old recording is unlinked, not cut, so whoever is playing it can go on. */
 static int make_parts(struct pd_files *files)
 {
-	int err;
+	int err = files->replaces ? check_not_in_use(files) : 0;
 
+	if (err)
+		return err;
 	for (int part = PD_INDEX; files->replaces && part >= 0; part--)
 		if (part != PD_DATA || !data_is_device(files))
 			unlinkat(files->folder, files->names[part], 0);
@@ -81,6 +99,7 @@ static int make_parts(struct pd_files *files)
 								   write_header(files, PD_INDEX_OPEN);
 	if (err)
 		return err;
+	flock(files->index, LOCK_EX | LOCK_NB);
 	files->direct =
 		openat(files->folder, files->names[PD_DATA], O_WRONLY | O_DIRECT | O_CLOEXEC);
 	err = pd_meta_rewrite(files, true);
@@ -117,7 +136,7 @@ static int name_parts(struct pd_files *files, const char *name)
 int pd_files_open(struct pd_files *files, const char *name, const struct pd_stream *stream,
 		  bool overwrite)
 {
-	const uint32_t inherited = stream->dev->origin ? stream->dev->origin->info.stream_flags : 0;
+
 	struct timespec now;
 	int err;
 
@@ -127,7 +146,7 @@ int pd_files_open(struct pd_files *files, const char *name, const struct pd_stre
 		.header = {
 			.version = PD_INDEX_VERSION,
 			.frame_size = stream->config.frame_size,
-			.stream_flags = (stream->config.flags | inherited) & PD_ORIGIN_FLAGS,
+			.stream_flags = pd_stream_origin_flags(stream),
 			.epoch_ns = now.tv_sec * 1000000000LL + now.tv_nsec - (int64_t)pd_now(),
 			.room_for_format = { 0 },
 		},
@@ -139,7 +158,7 @@ int pd_files_open(struct pd_files *files, const char *name, const struct pd_stre
 	for (int part = 0; !err && overwrite && part < PD_PARTS; part++)
 		files->replaces |=
 			!faccessat(files->folder, files->names[part], F_OK, AT_SYMLINK_NOFOLLOW);
-	return err || files->replaces ? err : make_parts(files);
+	return err ?: files->replaces ? check_not_in_use(files) : make_parts(files);
 }
 
 /* Whole blocks bypass the page cache. The rest, and whatever a direct write refuses, do not. */
@@ -176,7 +195,9 @@ static int write_entries(struct pd_files *files, struct pd_index_entry *entries,
 		files->partial += !!(entry->flags & PEERDMA_FRAME_PARTIAL);
 		header->data_size = pd_index_end(header, entry);
 	}
-	files->begun = whole < count ? entries[whole] : (struct pd_index_entry){ 0 };
+	files->has_begun = whole < count;
+	if (files->has_begun)
+		files->begun = entries[whole];
 	return err ? fail(files, PD_INDEX, err) : 0;
 }
 
@@ -195,9 +216,9 @@ int pd_files_write(struct pd_files *files, struct pd_chunk *chunk)
 	fallocate(files->index, FALLOC_FL_KEEP_SIZE, pd_index_place(files->header.frames),
 		  (off_t)((chunk->count + 1) * sizeof(*chunk->entries)));
 	data_err = write_data(files, chunk, &done);
-	if (files->begun.length)
+	if (files->has_begun)
 		err = write_entries(files, &files->begun, 1, chunk->offset + done);
-	if (!err && !files->begun.length)
+	if (!err && !files->has_begun)
 		err = write_entries(files, chunk->entries, chunk->count, chunk->offset + done);
 	return data_err ? fail(files, PD_DATA, data_err) : err;
 }
@@ -214,7 +235,7 @@ int pd_files_close(struct pd_files *files, bool is_whole)
 {
 	const struct pd_index_header *header = &files->header;
 	struct pd_meta *meta = &files->meta;
-	int err;
+	int folder, err;
 
 	if (!header->frames)
 		return 0;
@@ -226,6 +247,11 @@ int pd_files_close(struct pd_files *files, bool is_whole)
 	while (meta->count && meta->segments[meta->count - 1].offset >= header->data_size)
 		meta->count--;
 	pd_meta_rewrite(files, false);
+	folder = openat(files->folder, ".", O_RDONLY | O_CLOEXEC);
+	if (folder >= 0) {
+		fsync(folder);
+		close(folder);
+	}
 	return err;
 }
 
@@ -239,6 +265,9 @@ void pd_files_free(struct pd_files *files)
 			unlinkat(files->folder, files->names[part], 0);
 		free(files->paths[part]);
 	}
+	/* A forked child may have the descriptor too. */
+	if (files->index >= 0)
+		flock(files->index, LOCK_UN);
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
 		if (fds[i] >= 0)
 			close(fds[i]);

@@ -134,7 +134,7 @@ int pd_meta_note(struct pd_files *files, const struct pd_index_entry *entry)
 	if (last && !(entry->flags & PEERDMA_FRAME_GAP) &&
 	    entry->offset - last->offset == entry->position - last->position)
 		return 0;
-	if (meta->count == meta->room) {
+	if (!meta->segments || meta->count == meta->room) {
 		struct pd_segment *grown =
 			reallocarray(meta->segments, 2 * meta->room + 16, sizeof(*grown));
 

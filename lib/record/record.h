@@ -54,7 +54,8 @@ struct pd_files {
 	struct pd_meta meta;
 	struct pd_index_header header; /* with the totals so far */
 	uint64_t bytes, partial;
-	struct pd_index_entry begun; /* a frame whose end is in a later chunk; or of length 0 */
+	bool has_begun;
+	struct pd_index_entry begun; /* a frame whose end is in a later chunk */
 	uint64_t first_ns, last_ns, first_sequence, last_sequence;
 };
 

@@ -33,9 +33,10 @@ static bool take(struct pd_recorder *recorder, const struct peerdma_frame *frame
 {
 	struct pd_keeper *keeper = recorder->stream->keeper;
 
-	if (!frame->length || (!recorder->taken && keeper->slots[frame->slot].continues))
+	if (!recorder->taken && keeper->slots[frame->slot].continues)
 		return false;
 	pd_keeper_claim(keeper, frame->slot);
+	keeper->uncopied++;
 	pthread_mutex_lock(&recorder->lock);
 	pd_slot_queue_push(&recorder->waiting, frame->slot);
 	recorder->taken++;
@@ -79,7 +80,7 @@ static void begin_taking(struct pd_recorder *recorder)
 	recorder->stats.past = recorder->files.header.past = recorder->taken;
 	recorder->stats.flags =
 		is_trigger && keeper->history_is_short ? PEERDMA_RECORDER_SHORT_PAST : 0;
-	recorder->since_ns = keeper->newest_ns;
+	recorder->since_ns = is_trigger ? keeper->newest_ns : 0;
 	recorder->is_taking = !keeper->has_stopped && (!is_trigger || c->frames || c->duration_ns);
 	if (recorder->is_taking)
 		list_append(&keeper->taps, &recorder->tap.node);
@@ -132,7 +133,7 @@ static void end_recorder(struct pd_handle *handle)
 	free(recorder);
 }
 
-static const struct pd_kind pd_recorder_kind = { release, end_recorder };
+static const struct pd_kind pd_recorder_kind = { release, end_recorder, .precedes_close = true };
 
 /* From here on the recorder ends by its thread, or as if it had one. */
 static int start(struct pd_recorder *recorder)
@@ -159,8 +160,7 @@ static int prepare(struct pd_recorder *recorder, const char *name)
 
 	if (!err && (recorder->ended = eventfd(0, EFD_CLOEXEC)) < 0)
 		err = pd_fail_kernel(-errno, "make an eventfd");
-	if (!err && !pd_stream_hold(stream))
-		err = pd_ring_fail_ended(stream, -ESTALE);
+
 	if (err)
 		pd_files_free(&recorder->files);
 	return err;

@@ -8,7 +8,7 @@
 
 struct pd_recorder {
 	struct pd_handle handle;
-	struct pd_stream *stream; /* which it also holds, until it has ended */
+	struct pd_stream *stream;
 	struct peerdma_recorder_config config;
 	pthread_t thread;
 	bool has_thread;

@@ -65,8 +65,9 @@ static void let_go(struct pd_recorder *recorder, uint32_t count)
 
 	pthread_mutex_lock(&keeper->lock);
 	pthread_mutex_lock(&recorder->lock);
-	for (; count && recorder->waiting.count; count--)
+	for (; count && recorder->waiting.count; count--, keeper->uncopied--)
 		pd_keeper_let_go(keeper, pd_slot_queue_pop(&recorder->waiting));
+	pthread_cond_signal(&keeper->copied);
 	pthread_mutex_unlock(&recorder->lock);
 	pthread_mutex_unlock(&keeper->lock);
 }
@@ -176,6 +177,7 @@ static int add_frame(struct line *line, const struct peerdma_frame *frame)
 	err = add_bytes(line, pd_slot_mapping(stream, frame->slot)->buf, frame->offset,
 			frame->length);
 	line->copying++;
+	line->due_ns = line->due_ns ?: pd_now() + LINGER_NS;
 	return err   ?:
 		       add_bytes(line, NULL, 0,
 				 pads ? stream->config.frame_size - frame->length : 0);
@@ -290,7 +292,6 @@ static void close_files(struct pd_recorder *recorder, int err)
 	pd_files_free(files);
 }
 
-/* It gives up the recorder's hold on the stream at the end. */
 void *pd_recorder_run(void *arg)
 {
 	struct pd_recorder *recorder = arg;
@@ -307,7 +308,6 @@ void *pd_recorder_run(void *arg)
 		pd_buffer_free_unlisted(
 			atomic_exchange(&recorder->stream->keeper->staging, line->staging));
 	free(line);
-	pd_stream_drop(recorder->stream);
 
 	pthread_mutex_lock(&recorder->lock);
 	recorder->stats.flags |= PEERDMA_RECORDER_ENDED;

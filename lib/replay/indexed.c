@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Reading a recording by its index. */
 #include <inttypes.h>
+#include <sys/stat.h>
 
 #include "recording.h"
 
@@ -44,7 +45,7 @@ static bool is_sound(const struct pd_recording *recording, const struct pd_curso
 	const struct pd_index_entry *last = &cursor->last;
 	const uint64_t end = cursor->number ? pd_index_end(header, last) : 0;
 
-	return entry->check == pd_index_check(entry, sizeof(*entry)) && entry->length &&
+	return entry->check == pd_index_check(entry, sizeof(*entry)) &&
 	       entry->length <= header->frame_size &&
 	       (entry->sequence | entry->position | entry->timestamp_ns) < PD_LARGEST_NUMBER &&
 	       entry->offset - end < pd_format_sample_size(&recording->origin.format) &&
@@ -91,6 +92,13 @@ int pd_index_next(const struct pd_recording *recording, struct pd_cursor *cursor
 		       advance(recording, cursor, &entry);
 }
 
+static uint64_t size_of(int fd)
+{
+	struct stat status;
+
+	return fstat(fd, &status) ? 0 : (uint64_t)status.st_size;
+}
+
 /* So that no pipeline has run for an hour when it meets the damage. */
 static int check_entries(struct pd_recording *recording, uint64_t count, struct pd_cursor *cursor)
 {
@@ -113,6 +121,8 @@ static int check_entries(struct pd_recording *recording, uint64_t count, struct 
 	return err;
 }
 
+/* A recorder may be at work, so the files are measured in the reverse of the order that it writes.
+ */
 int pd_index_open(struct pd_recording *recording, uint64_t size)
 {
 	struct pd_index_header *header = &recording->header;
@@ -122,6 +132,8 @@ int pd_index_open(struct pd_recording *recording, uint64_t size)
 
 	if (err)
 		return err;
+	size = MAX(size, size_of(recording->index));
+	recording->data_size = size_of(recording->data);
 	count = (size - sizeof(*header)) / sizeof(struct pd_index_entry);
 	if (header->state != PD_INDEX_OPEN && count < header->frames)
 		return pd_fail_file(recording, PD_INDEX_SUFFIX,

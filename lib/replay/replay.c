@@ -59,11 +59,10 @@ int pd_recording_open_part(const struct pd_recording *recording, const char *suf
 	return pd_fail(-EBADMSG, "%.300s is not a plain file; copy the recording to a disk", path);
 }
 
-/* The index comes first, so that a recorder that is at work has written all that it names. */
 static int open_recording(struct pd_device *dev, const char *name)
 {
 	struct pd_recording *recording = calloc(1, sizeof(*recording));
-	uint64_t index_size;
+	uint64_t index_size = 0;
 
 	if (!recording)
 		return pd_fail_memory();
@@ -121,7 +120,7 @@ static int reach_end(struct pd_stream *stream)
 	tail.lost += info->missing;
 	tail.lost_bytes += recording->header.missing_bytes;
 	tail.flags |= info->flags & PEERDMA_ORIGIN_UNFINISHED ? PEERDMA_STATS_CUT : 0;
-	pd_relay_end(stream->control, &stream->relayed, &tail);
+	pd_feed_relay_end(stream, &tail);
 	return pd_fail(-EPIPE, "the recording has ended");
 }
 

@@ -178,7 +178,8 @@ int pd_link_connect(const struct pd_device *dev, struct pd_link **out)
 	if (link->offer.frame_size != origin->info.frame_size ||
 	    link->offer.stream_flags != origin->info.stream_flags ||
 	    link->offer.slots != origin->info.slots ||
-	    memcmp(&link->offer.format, &origin->format, sizeof(origin->format)) != 0)
+	    link->offer.format.width != origin->format.width ||
+	    strcmp(link->offer.format.sample_type, origin->format.sample_type) != 0)
 		err = pd_fail(-ENODEV, "%s is another stream by now; open it again",
 			      dev->info.name);
 	else if ((err = pd_seat_map(&link->seat, link->fds[PD_OFFER_SEAT], link->offer.slots)))
@@ -211,6 +212,11 @@ int pd_link_map_ring(struct pd_link *link, struct pd_device *dev, struct pd_buff
 			"the frames of %s are in %s, which this process does not see; check CUDA_VISIBLE_DEVICES, or publish host memory",
 			dev->info.name, offer->gpu_uuid);
 	return pd_buffer_map_shared(buf, offer->is_in_gpu);
+}
+
+struct pd_tail pd_link_tail(const struct pd_link *link)
+{
+	return link->seat.page->ending ? link->seat.page->tail : (struct pd_tail){ 0 };
 }
 
 bool pd_link_was_cut_off(const struct pd_link *link)

@@ -5,9 +5,12 @@
  * death.
  */
 #include <poll.h>
+#include <sched.h>
 #include <sys/mman.h>
 
 #include "link.h"
+
+#define ENDING_NS 1000000000U
 
 /* An ending that the publisher has told of, or an earlier stop, stands. */
 static void end_run(struct pd_stream *stream, int error)
@@ -44,6 +47,10 @@ static int start(struct pd_stream *stream)
 {
 	struct pd_seat_page *page = stream->link->seat.page;
 
+	/* The publisher ends a run just after its last frame, unless it is stopped right there. */
+	for (uint64_t end = pd_now() + ENDING_NS;
+	     page->runs && page->stop_at && page->whole == page->stop_at && pd_now() < end;)
+		sched_yield();
 	if (!page->runs) {
 		page->stop_at = stream->config.limit ? page->whole + stream->config.limit : 0;
 		__atomic_compare_exchange_n(&stream->control->error, &(uint32_t){ EPIPE }, 0, false,

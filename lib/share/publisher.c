@@ -155,13 +155,13 @@ static int find_group(const char *name, uint32_t *out)
 static struct pd_offer describe(const struct pd_stream *stream,
 				const struct peerdma_publish_config *c)
 {
-	const uint32_t inherited = stream->dev->origin ? stream->dev->origin->info.stream_flags : 0;
+
 	const struct pd_buffer *buf = stream->maps[0]->buf;
 	struct pd_offer offer = {
 		.version = PD_SHARE_VERSION,
 		.group = PD_NO_GROUP,
 		.patience_ms = c->patience_ms ?: DEFAULT_PATIENCE_MS,
-		.stream_flags = (stream->config.flags | inherited) & PD_ORIGIN_FLAGS,
+		.stream_flags = pd_stream_origin_flags(stream),
 		.slots = stream->config.slots,
 		.memory = buf->memory,
 		.has_gpu = buf->gpu_pointer != NULL,

@@ -106,7 +106,7 @@ static int reach_end(struct pd_stream *stream, int error)
 		tail.lost += last.sequence + 1 - stream->relayed.sequence;
 		tail.lost_bytes += last.position + last.length - stream->relayed.position;
 	}
-	pd_relay_end(stream->control, &stream->relayed, &tail);
+	pd_feed_relay_end(stream, &tail);
 	pd_link_explain(stream, error);
 	return error;
 }

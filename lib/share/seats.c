@@ -120,6 +120,8 @@ static void post(struct pd_publisher *publisher, struct pd_seat *seat, struct pe
 {
 	struct pd_seat_page *page = seat->map.page;
 	const bool is_first = !seat->tally.has_begun;
+	const bool is_last =
+		!(frame.flags & PEERDMA_FRAME_PARTIAL) && ++page->whole == page->stop_at;
 
 	pd_tally_add(&seat->tally, &frame, publisher->offer.frame_size);
 	if (is_first) {
@@ -127,9 +129,9 @@ static void post(struct pd_publisher *publisher, struct pd_seat *seat, struct pe
 		page->first_position = frame.position - seat->tally.lost_bytes;
 	}
 	pd_relay_post(&seat->map.block, ++seat->posted, &frame, &seat->tally);
-	if (!(frame.flags & PEERDMA_FRAME_PARTIAL) && ++page->whole == page->stop_at) {
-		page->runs = false;
+	if (is_last) {
 		PD_STORE(seat->map.block.control->error, EPIPE);
+		page->runs = false;
 	}
 	wake(seat);
 }

@@ -270,6 +270,13 @@ int pd_feed_relay(struct pd_stream *stream, struct peerdma_frame *frame)
 	return err;
 }
 
+void pd_feed_relay_end(struct pd_stream *stream, const struct pd_tail *tail)
+{
+	PD_STORE(stream->tail.lost, tail->lost);
+	PD_STORE(stream->tail.lost_bytes, tail->lost_bytes);
+	pd_relay_end(stream->control, &stream->relayed, tail);
+}
+
 /* Count whole frames as lost, unless they would come after frames that have not yet completed. */
 bool pd_feed_lose_if_idle(struct pd_stream *stream, uint32_t frames)
 {

@@ -76,20 +76,29 @@ static void remember(struct pd_keeper *keeper, uint32_t slot)
 	pd_slot_queue_push(history, slot);
 }
 
-/* What has been lost since the last frame, unless a later one waits that will tell of it. */
+/*
+ * What has been lost since the last frame, unless a later one waits that will tell of it. Frames
+ * from elsewhere do not count from 0, but their source gives this at its end.
+ */
 struct pd_tail pd_keeper_tail(const struct pd_keeper *keeper)
 {
-	const struct peerdma_control *control = keeper->stream->control;
-	uint64_t lost = PD_LOAD(control->lost), lost_bytes = PD_LOAD(control->lost_bytes);
+	const struct pd_stream *stream = keeper->stream;
+	const struct peerdma_control *control = stream->control;
+	const uint64_t bytes = PD_LOAD(control->bytes) + PD_LOAD(control->lost_bytes);
+	const uint64_t delivered = PD_LOAD(control->frames),
+		       frames = delivered + PD_LOAD(control->lost);
+	struct pd_tail tail = { 0 };
 
-	if (PD_LOAD(control->done_head) != PD_LOAD(control->done_tail))
-		return (struct pd_tail){ 0 };
-	return (struct pd_tail){
-		.lost = lost - MIN(keeper->tally.lost, lost),
-		.lost_bytes = lost_bytes - MIN(keeper->tally.lost_bytes, lost_bytes),
-		.flags = keeper->has_failed ? PEERDMA_STATS_CUT :
-					      PD_LOAD(control->flags) & PEERDMA_STATS_CUT,
-	};
+	if ((uint32_t)delivered != PD_LOAD(control->done_tail))
+		return tail;
+	if (stream->dev->origin)
+		tail = stream->ops->borrows_slots ? pd_link_tail(stream->link) : stream->tail;
+	else if (keeper->tally.has_begun || !delivered)
+		tail = (struct pd_tail){ frames - MIN(keeper->tally.sequence, frames),
+					 bytes - MIN(keeper->tally.position, bytes) };
+	tail.flags = keeper->has_failed ? PEERDMA_STATS_CUT :
+					  PD_LOAD(control->flags) & PEERDMA_STATS_CUT;
+	return tail;
 }
 
 /* Take the device's next frame, and show it to everybody. The caller gets a claim on it. */
@@ -97,10 +106,12 @@ int pd_keeper_pull(struct pd_keeper *keeper, struct peerdma_frame **out)
 {
 	struct pd_stream *stream = keeper->stream;
 	struct peerdma_frame *frame;
-	int err = keeper->has_stopped ? pd_ring_fail_ended(stream, stream->revoked) :
-					pd_ring_take_done(stream, keeper->frames, &frame);
+	int err;
 
-	if (!keeper->has_stopped && err != -EAGAIN && err != -EPIPE)
+	if (keeper->has_stopped)
+		return pd_ring_fail_ended(stream, stream->revoked);
+	err = pd_ring_take_done(stream, keeper->frames, &frame);
+	if (err != -EAGAIN && err != -EPIPE)
 		keeper->has_failed = err;
 	if (err)
 		return err;
@@ -137,7 +148,7 @@ struct peerdma_frame *pd_keeper_hand_over(struct pd_keeper *keeper,
 int pd_keeper_try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
 {
 	struct pd_keeper *keeper = stream->keeper;
-	struct peerdma_frame *frame;
+	struct peerdma_frame *frame = NULL;
 	int err;
 
 	pthread_mutex_lock(&keeper->lock);
@@ -151,7 +162,7 @@ int pd_keeper_try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
 	return err;
 }
 
-int pd_keeper_take_back(struct pd_keeper *keeper, uint32_t slot)
+void pd_keeper_take_back(struct pd_keeper *keeper, uint32_t slot)
 {
 	pthread_mutex_lock(&keeper->lock);
 	if (keeper->windows)
@@ -162,7 +173,6 @@ int pd_keeper_take_back(struct pd_keeper *keeper, uint32_t slot)
 		to_device(keeper, slot);
 	mind_the_device(keeper);
 	pthread_mutex_unlock(&keeper->lock);
-	return 0;
 }
 
 void pd_keeper_count(struct pd_keeper *keeper, struct peerdma_stream_stats *stats)
@@ -192,6 +202,9 @@ void pd_keeper_stop(struct pd_keeper *keeper)
 		pd_keeper_let_go(keeper, pd_slot_queue_pop(&keeper->history));
 	if (keeper->windows)
 		pd_windows_stop(keeper->windows);
+	/* The memory is the program's again after this, and so are its contents. */
+	while (keeper->uncopied)
+		pthread_cond_wait(&keeper->copied, &keeper->lock);
 	pthread_mutex_unlock(&keeper->lock);
 
 	if (keeper->newest)
@@ -221,10 +234,7 @@ static int furnish(struct pd_keeper *keeper)
 	int err = 0;
 
 	list_init(&keeper->taps);
-	if (PD_LOAD(stream->control->done_tail))
-		keeper->tally =
-			(struct pd_tally){ .lost = PD_LOAD(stream->control->lost),
-					   .lost_bytes = PD_LOAD(stream->control->lost_bytes) };
+
 	keeper->frames = calloc(c->slots, sizeof(*keeper->frames));
 	keeper->slots = calloc(c->slots, sizeof(*keeper->slots));
 	if (!keeper->frames || !keeper->slots)
@@ -263,7 +273,8 @@ static int begin_locked(struct pd_stream *stream)
 	keeper = malloc(sizeof(*keeper));
 	if (!keeper)
 		return pd_fail_memory();
-	*keeper = (struct pd_keeper){ PTHREAD_MUTEX_INITIALIZER, stream };
+	*keeper = (struct pd_keeper){ PTHREAD_MUTEX_INITIALIZER, stream,
+				      .copied = PTHREAD_COND_INITIALIZER };
 	err = furnish(keeper);
 	if (err)
 		pd_keeper_free(keeper);

@@ -42,6 +42,8 @@ struct pd_keeper {
 	struct pd_kept_slot *slots;
 	struct list taps;
 	bool has_stopped;
+	uint64_t uncopied; /* claims of recorders, for which the stream's end waits */
+	pthread_cond_t copied;
 
 	struct pd_tally tally;
 	uint64_t newest_ns; /* the last frame's timestamp */
@@ -60,7 +62,7 @@ struct pd_keeper {
 
 static inline int pd_slot_queue_init(struct pd_slot_queue *queue, uint32_t room)
 {
-	*queue = (struct pd_slot_queue){ calloc(room, sizeof(*queue->slots)), room };
+	*queue = (struct pd_slot_queue){ reallocarray(NULL, room, sizeof(*queue->slots)), room };
 	return queue->slots ? 0 : pd_fail_memory();
 }
 
@@ -78,7 +80,7 @@ static inline uint32_t pd_slot_queue_pop(struct pd_slot_queue *queue)
 {
 	uint32_t slot = queue->slots[queue->first];
 
-	queue->first = (queue->first + 1) % queue->room;
+	queue->first = queue->first + 1 == queue->room ? 0 : queue->first + 1;
 	queue->count--;
 	return slot;
 }
@@ -88,7 +90,7 @@ int pd_keeper_begin(struct pd_stream *stream);
 void pd_keeper_stop(struct pd_keeper *keeper);
 void pd_keeper_free(struct pd_keeper *keeper);
 int pd_keeper_try_acquire(struct pd_stream *stream, struct peerdma_frame **out);
-int pd_keeper_take_back(struct pd_keeper *keeper, uint32_t slot);
+void pd_keeper_take_back(struct pd_keeper *keeper, uint32_t slot);
 void pd_keeper_count(struct pd_keeper *keeper, struct peerdma_stream_stats *stats);
 
 /* These are for one who has the lock. */

@@ -95,6 +95,10 @@ int pd_ring_fail_ended(const struct pd_stream *stream, int error)
 {
 	const struct pd_buffer *buf = error == -ESTALE ? pd_stream_revoked_buffer(stream) : NULL;
 
+	/* Another process writes a lossless reader's control block. */
+	if (stream->ops->borrows_slots && error != -EPIPE && error != -EIO && error != -ESTALE &&
+	    error != -ENODEV)
+		error = -EPROTO;
 	if ((buf && pd_buffer_check(buf)) ||
 	    (stream->ops->explain && stream->ops->explain(stream, error)))
 		return error;
@@ -303,8 +307,10 @@ int pd_ring_to_device(struct pd_stream *stream, uint32_t slot, uint64_t length)
 /* From the CPU, for a frame that has been taken back from the program. */
 int pd_ring_queue(struct pd_stream *stream, uint32_t slot, uint64_t length)
 {
-	return stream->keeper ? pd_keeper_take_back(stream->keeper, slot) :
-				pd_ring_to_device(stream, slot, length);
+	if (!stream->keeper)
+		return pd_ring_to_device(stream, slot, length);
+	pd_keeper_take_back(stream->keeper, slot);
+	return 0;
 }
 
 /*

@@ -179,6 +179,7 @@ struct pd_stream {
 	bool reads_back;	     /* each frame is followed by a read of the GPU's BAR */
 	uint64_t sequence, position;
 	struct pd_tally relayed; /* in place of those two, for frames that have their own numbers */
+	struct pd_tail tail;	 /* of such frames, once they have run out */
 	uint64_t cut;		 /* bytes that the next frame to complete had no room for */
 	uint64_t quota;		 /* frames until the limit */
 	uint32_t cancelled;	 /* so many of the oldest queued slots are not to be sent */
@@ -207,6 +208,14 @@ static inline bool pd_stream_is_playback(const struct pd_stream *stream)
 static inline bool pd_config_picks_frames(const struct peerdma_stream_config *c)
 {
 	return c->window || c->flags & PEERDMA_STREAM_NEWEST;
+}
+
+/* What a recording or a reader is told of the kind of source. */
+static inline uint32_t pd_stream_origin_flags(const struct pd_stream *stream)
+{
+	const struct pd_origin *origin = stream->dev->origin;
+
+	return (stream->config.flags | (origin ? origin->info.stream_flags : 0)) & PD_ORIGIN_FLAGS;
 }
 
 /* Whether the CPU must see each frame come and go, so that no GPU work can wait for one. */
@@ -309,6 +318,7 @@ int pd_feed_take(struct pd_stream *stream, int timeout_ms, struct peerdma_frame 
 struct peerdma_frame *pd_feed_taken(struct pd_stream *stream, uint32_t position);
 int pd_feed_complete(struct pd_stream *stream, struct peerdma_frame *frame, bool even_if_stopped);
 int pd_feed_relay(struct pd_stream *stream, struct peerdma_frame *frame);
+void pd_feed_relay_end(struct pd_stream *stream, const struct pd_tail *tail);
 bool pd_feed_lose_if_idle(struct pd_stream *stream, uint32_t frames);
 void pd_feed_count_cut(struct pd_stream *stream, uint64_t bytes);
 int pd_feed_cancel(struct pd_stream *stream);
@@ -359,6 +369,7 @@ static inline struct pd_turn *pd_ring_turn(const struct pd_stream *stream, uint3
 
 /* ../share/link.c */
 void pd_link_free(struct pd_link *link);
+struct pd_tail pd_link_tail(const struct pd_link *link);
 bool pd_link_was_cut_off(const struct pd_link *link);
 
 /* ../share/publisher.c */

@@ -290,12 +290,11 @@ int pd_windows_wait(struct pd_stream *stream, int timeout_ms, struct peerdma_fra
 		if (err != -EAGAIN)
 			return err;
 	}
-	if (timeout_ms > 0)
-		timeout_ms = (int)howmany(pd_wait_left(&wait) + 1, 1000001);
+
 	/* A window may have come back since the last look, with no frame to wake this. */
 	err = pd_keeper_try_acquire(stream, out);
 	return err == -EAGAIN ? pd_ring_wait(stream, &stream->program, pd_keeper_try_acquire,
-					     timeout_ms, out) :
+					     pd_wait_left_ms(&wait), out) :
 				err;
 }
 

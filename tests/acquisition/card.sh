@@ -14,17 +14,18 @@ is_unpinned() {
 
 readers_and_a_recording_get_every_frame() {
 	for memory in gpu host; do
-		peerdma capture xdma0 -s 1920x1080x2 -n 6 --memory $memory --record $memory --publish cam --readers 2 >publisher &
+		peerdma capture xdma0 -s 1920x1080x2 -n 6 --memory "$memory" --record a --publish cam --readers 2 >publisher &
 		publisher=$!
 		eventually has_publisher cam
 		peerdma capture shared:cam --verify --drop --json >dropping &
 		expect 0 peerdma capture shared:cam --verify --json
 		has out '"frames": 6' '"corrupt": 0' "\"memory\": \"$memory\""
-		wait $! && wait $publisher || fail "a process failed"
+		wait $! || fail "the dropping reader failed"
+		wait "$publisher" || fail "the publisher failed"
 		has dropping '"corrupt": 0'
-		expect 0 peerdma capture replay:$memory --verify --fast --json
+		expect 0 peerdma capture replay:a --verify --fast --json
 		has out '"frames": 6' '"corrupt": 0' '"memory": "gpu"'
-		rm $memory.*
+		rm a.*
 	done
 }
 
@@ -36,7 +37,7 @@ a_publisher_is_killed_under_dma() {
 	peerdma capture shared:cam --verify --json -o frames >out 2>err &
 	eventually test -s frames
 	kill -STOP $!
-	kill -KILL $publisher
+	kill -KILL "$publisher"
 	eventually is_unpinned
 	kill -CONT $!
 	wait $! && fail "the reader did not fail"

@@ -274,7 +274,8 @@ static void mutate_text(char *text, size_t room)
 	char *at = text + (size_t)random() % strlen(text), *digits = strpbrk(at, "0123456789"),
 	     rest[2048];
 
-	at = digits && random() % 8 ? digits : at;
+	if (digits && random() % 8)
+		at += digits - at;
 	snprintf(rest, sizeof(rest), "%s", at + strspn(at, "0123456789"));
 	snprintf(at, room - (size_t)(at - text), "%s%s", words[random() % ARRAY_SIZE(words)], rest);
 }
@@ -297,8 +298,7 @@ static bool try_to_play(void)
 		OK(peerdma_stream_create(rig.dev, rig.buf, &c, &rig.stream) ?:
 			   peerdma_stream_start(rig.stream));
 		while (!(err = peerdma_stream_acquire(rig.stream, WAIT_MS, &frame))) {
-			CHECK(frame->length && frame->length <= size &&
-			      frame->position >= position);
+			CHECK(frame->length <= size && frame->position >= position);
 			position = frame->position + frame->length;
 			OK(peerdma_stream_queue(rig.stream, frame));
 		}

@@ -250,6 +250,13 @@ CASE(a_recording_is_not_overwritten_unasked)
 	record_pattern(FRAME, 2, PEERDMA_RECORD_OVERWRITE);
 	EQ(replay_pattern("replay:a").frames, 2);
 
+	record(rig, "busy", 0);
+	FAILS(peerdma_recorder_create(
+		      rig.stream, "busy",
+		      &(struct peerdma_recorder_config){ sizeof(struct peerdma_recorder_config),
+							 PEERDMA_RECORD_OVERWRITE },
+		      &recorder),
+	      EBUSY, "is being recorded");
 	OK(peerdma_recorder_release(record(rig, "none", 0)));
 	EQ(shell("ls | grep none"), 1);
 	FAILS(peerdma_recorder_create(rig.stream, "no/such", NULL, &recorder), ENOENT,
@@ -368,6 +375,57 @@ CASE(it_finishes_after_any_release)
 		OK(peerdma_close(rig.ctx));
 		EQ(replay_pattern("replay:a").frames, 32);
 	}
+}
+
+/* Of the program's own memory, which it uses again at once. */
+CASE(a_release_waits_for_the_copies)
+{
+	const config c = { sizeof(c), .frame_size = MIB, .history = 38, .limit = 38 };
+	char *pages =
+		mmap(NULL, 40 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	enter_new_folder();
+	for (int closes = 0; closes < 2; closes++) {
+		struct rig rig = rig_open("soft");
+
+		OK(peerdma_buffer_register(rig.ctx, pages, 40 * MIB, 0, &rig.buf));
+		OK(peerdma_stream_create(rig.dev, rig.buf, &c, &rig.stream) ?:
+			   peerdma_stream_start(rig.stream));
+		pass_frames(rig, 38);
+		record(rig, "a", PEERDMA_RECORD_TRIGGER | PEERDMA_RECORD_OVERWRITE);
+		OK(closes ? peerdma_close(rig.ctx) : peerdma_stream_release(rig.stream));
+		memset(pages, 0, 40 * MIB);
+		OK(peerdma_close(rig.ctx));
+		EQ(replay_pattern("replay:a").frames, 38);
+		OK(shell("rm a.*"));
+	}
+}
+
+CASE(a_close_tells_of_a_failed_recording)
+{
+	struct rig rig = rig_start("soft", (config){ .frame_size = FRAME }, 0);
+
+	enter_new_folder();
+	OK(symlink("/dev/full", "a.sigmf-data"));
+	record(rig, "a", 0);
+	pass_frames(rig, 1);
+	FAILS(peerdma_close(rig.ctx), ENOSPC, "a.sigmf-data");
+}
+
+CASE(a_time_counts_from_the_first_frame)
+{
+	const struct peerdma_recorder_config timed = { sizeof(timed), .duration_ns = 50000000 };
+	struct rig rig =
+		rig_start("soft", (config){ .frame_size = FRAME, .history = 1, .limit = 2 }, 0);
+	struct peerdma_recorder *recorder;
+
+	enter_new_folder();
+	pass_frames(rig, 2);
+	usleep(60000);
+	OK(peerdma_recorder_create(rig.stream, "a", &timed, &recorder));
+	OK(peerdma_stream_start(rig.stream));
+	pass_frames(rig, 2);
+	EVENTUALLY(progress(recorder).frames == 2);
 }
 
 CASE(memory_that_is_unmapped_fails_the_recording)
