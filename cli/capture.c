@@ -92,6 +92,7 @@ static void use_frame(struct capture *c, const struct peerdma_frame *frame)
 	c->spans_slots |= !ends;
 	c->shorts += !!(frame->flags & PEERDMA_FRAME_SHORT);
 	c->longs += !!(frame->flags & PEERDMA_FRAME_LONG);
+	c->gaps += frame->flags & PEERDMA_FRAME_GAP && !c->newest;
 	c->open_bytes += frame->length;
 	if (ends) {
 		c->s.frames++;
@@ -156,8 +157,10 @@ static void capture_frames(struct capture *c)
 		if (peerdma_stream_queue(s->stream, frame))
 			session_fail_of_library(s);
 		/* The library's limit counts the device's frames, and these are others. */
-		if (s->frames == s->limit && s->limit && !s->config.limit)
+		if (s->frames == s->limit && s->limit && !s->config.limit) {
+			session_stop(s);
 			break;
+		}
 	}
 }
 

@@ -218,7 +218,10 @@ bool session_may_wait(struct session *s, double since)
 		s->tend(s);
 	show_progress(s);
 	session_read_stats(s);
-	if (nanoseconds() - MAX(since, (double)s->stats.active_ns) < s->timeout * 1e9)
+	if (!s->stats.queued && (s->is_published || s->tend) && !is_shared(s->device))
+		s->held_up = nanoseconds();
+	if (nanoseconds() - MAX(MAX(since, s->held_up), (double)s->stats.active_ns) <
+	    s->timeout * 1e9)
 		return !interrupted;
 
 	s->timed_out = true;

@@ -32,7 +32,8 @@ struct session {
 	uint64_t written;		   /* frames that the last recording has on the disk */
 	struct peerdma_stream_stats stats; /* as last read, which the close does */
 	double started, ended;		   /* ns */
-	double shown;			   /* seconds from the start to the last progress line */
+	double held_up; /* when a recorder or a reader was last seen to keep every slot */
+	double shown;	/* seconds from the start to the last progress line */
 };
 
 /* clang-format off */

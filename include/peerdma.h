@@ -1386,8 +1386,9 @@ int peerdma_recorder_create(struct peerdma_stream *stream, const char *name,
 			    const struct peerdma_recorder_config *config,
 			    struct peerdma_recorder **out);
 
-#define PEERDMA_RECORDER_ENDED (1U << 0)      /* its files are closed */
-#define PEERDMA_RECORDER_SHORT_PAST (1U << 1) /* the ring was too small for all of history_ns */
+#define PEERDMA_RECORDER_ENDED (1U << 0)	/* its files are closed */
+#define PEERDMA_RECORDER_SHORT_PAST (1U << 1)	/* the ring was too small for all of history_ns */
+#define PEERDMA_RECORDER_SHORT_FUTURE (1U << 2) /* it was stopped before its frames or duration */
 
 /**
  * struct peerdma_recorder_stats - how far a recording is

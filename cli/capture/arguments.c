@@ -192,7 +192,7 @@ int capture_read_arguments(struct capture *c, const struct command *command, cha
 
 	parse_options(command, options, argv);
 	check_pairs(command, c);
-	if (is_given(c->recordings.history))
+	if (c->recordings.name)
 		catch_triggers();
 	status = is_replay(c->s.device) || is_shared(c->s.device) ? meet_origin(c, command) : 0;
 	if (status)

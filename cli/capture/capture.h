@@ -46,7 +46,7 @@ struct capture {
 	bool discarding; /* a frame could not be kept, so the rest are only counted */
 	uint64_t discarded, discarded_bytes;
 	uint64_t lost_before, lost_bytes_before; /* the first frame */
-	uint64_t shorts, longs;
+	uint64_t shorts, longs, gaps;
 	bool misaligned;     /* a frame has followed a short one */
 	bool ends_short;     /* the stop has cut the last frame */
 	bool spans_slots;    /* a packet has done so */

@@ -68,9 +68,12 @@ static void finish(struct capture *c, struct recording *recording)
 	peerdma_recorder_release(recording->recorder);
 	recording->recorder = NULL;
 	if (stats->flags & PEERDMA_RECORDER_SHORT_PAST)
-		complain("the ring held only %" PRIu64
-			 " frames of the history for %s; raise --slots",
-			 stats->past, recording->name);
+		complain(
+			"the ring held only %" PRIu64
+			" frames of the history for %s; raise --slots, for a lossless reader its publisher's",
+			stats->past, recording->name);
+	if (stats->flags & PEERDMA_RECORDER_SHORT_FUTURE && !err)
+		complain("the run ended before %s had all of --after", recording->name);
 }
 
 void recordings_begin(struct capture *c)
@@ -99,7 +102,7 @@ void recordings_tend(struct session *s)
 	struct capture *c = (struct capture *)s;
 	struct recordings *r = &c->recordings;
 
-	if (triggered) {
+	if (triggered && waits_for_triggers(r)) {
 		triggered = false;
 		if (add_numbered(c))
 			session_fail(s, "%s", peerdma_last_error());
@@ -170,6 +173,8 @@ void recordings_report_json(const struct recordings *r, struct json *json)
 		json_count(json, "bytes", each->stats.bytes);
 		json_count(json, "past", each->stats.past);
 		json_count(json, "missing", each->stats.missing);
+		json_bool(json, "short_past", each->stats.flags & PEERDMA_RECORDER_SHORT_PAST);
+		json_bool(json, "short_future", each->stats.flags & PEERDMA_RECORDER_SHORT_FUTURE);
 		json_text(json, "ffmpeg", each->stats.ffmpeg ?: "");
 		json_close(json, '}');
 	}

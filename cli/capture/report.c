@@ -129,22 +129,19 @@ static void judge_losses(struct capture *c)
 /* What a recording or a publisher lacks is not this run's failure, but is told all the same. */
 static void judge_origin(struct capture *c)
 {
-	const struct peerdma_origin *origin = &c->origin;
 	struct session *s = &c->s;
-	uint64_t lost = s->stats.lost;
 
-	if (origin->flags & PEERDMA_ORIGIN_UNFINISHED) {
+	if (c->origin.flags & PEERDMA_ORIGIN_UNFINISHED)
 		complain("the recording was not finished. It has %" PRIu64
-			 " frames, and %s after them is missing",
-			 origin->frames,
-			 origin->missing ? "a failed write shows that what came" : "whatever came");
-		lost -= MIN(s->stats.flags & PEERDMA_STATS_CUT ? origin->missing : 0, lost);
-	} else if (s->stats.flags & PEERDMA_STATS_CUT) {
+			 " frames, and whatever came after them is missing",
+			 c->origin.frames);
+	else if (s->stats.flags & PEERDMA_STATS_CUT)
 		complain(
-			"the source's stop may have cut off data at the end, which it could not count");
-	}
-	if (lost && !c->drop && !c->newest)
-		complain("%" PRIu64 " frames had been lost at the source", lost);
+			"the source ended in a way that may have cut off data, which is not counted");
+	if ((s->stats.lost_bytes || c->gaps) && !(is_shared(s->device) && (c->drop || c->newest)))
+		complain("%" PRIu64 " frames came after a gap, and %" PRIu64
+			 " bytes are known to have been lost before they came here",
+			 c->gaps, s->stats.lost_bytes);
 	if (c->shorts + c->longs && is_framed(c))
 		complain("%" PRIu64 " frames had been short at the source, and %" PRIu64
 			 " too long",
@@ -191,7 +188,7 @@ int capture_judge(struct capture *c)
 	}
 	if (c->s.stats.cut_off)
 		complain(
-			"%u readers held the source up and were cut off; give them --drop, or raise --patience",
+			"readers that held the source up and were cut off: %u; give them --drop, or raise --patience",
 			c->s.stats.cut_off);
 	if (c->picture.path && !c->discarding)
 		session_fail(&c->s, "no whole frame came, so %s was not written", c->picture.path);

@@ -15,6 +15,8 @@ static int fail(const struct pd_files *files, enum pd_part part, int err)
 	if (err == -EEXIST)
 		return pd_fail(err, "%.300s exists; choose another name, or ask to overwrite it",
 			       files->paths[part]);
+	if (err == -EMFILE)
+		return pd_fail_kernel(err, "open a recording");
 	return pd_fail(err, "cannot write %.300s: %s", files->paths[part], strerror(-err));
 }
 

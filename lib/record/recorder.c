@@ -10,11 +10,13 @@
 #define KNOWN_FLAGS (PEERDMA_RECORD_OVERWRITE | PEERDMA_RECORD_TRIGGER)
 
 /* Under the keeper's lock, as are the next three. */
-static void end_with(struct pd_recorder *recorder, struct pd_tail tail)
+static void end_with(struct pd_recorder *recorder, struct pd_tail tail, unsigned flags)
 {
 	pthread_mutex_lock(&recorder->lock);
-	if (recorder->is_taking)
+	if (recorder->is_taking) {
 		recorder->tail = tail;
+		recorder->stats.flags |= flags;
+	}
 	recorder->is_taking = false;
 	list_remove(&recorder->tap.node);
 	pthread_cond_broadcast(&recorder->changed);
@@ -24,8 +26,10 @@ static void end_with(struct pd_recorder *recorder, struct pd_tail tail)
 static void stop_taking(struct pd_tap *tap)
 {
 	struct pd_recorder *recorder = container_of(tap, struct pd_recorder, tap);
+	const bool has_end = recorder->config.frames || recorder->config.duration_ns;
 
-	end_with(recorder, pd_keeper_tail(recorder->stream->keeper));
+	end_with(recorder, pd_keeper_tail(recorder->stream->keeper),
+		 has_end ? PEERDMA_RECORDER_SHORT_FUTURE : 0);
 }
 
 /* A recording begins with a whole packet. Returns whether it has taken the frame. */
@@ -56,7 +60,7 @@ static void see(struct pd_tap *tap, const struct peerdma_frame *frame)
 	recorder->since_ns = recorder->since_ns ?: frame->timestamp_ns;
 	if (++recorder->future == c->frames ||
 	    (c->duration_ns && frame->timestamp_ns - recorder->since_ns >= c->duration_ns))
-		end_with(recorder, (struct pd_tail){ 0 });
+		end_with(recorder, (struct pd_tail){ 0 }, 0);
 }
 
 void pd_recorder_stop(struct pd_recorder *recorder)

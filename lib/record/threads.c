@@ -140,16 +140,19 @@ static int add_bytes(struct line *line, struct pd_buffer *buf, uint64_t offset, 
 	return err;
 }
 
-/* A gap that cuts a sample in two must not shift all that follow. */
+/*
+ * A short frame, or a gap that cuts a sample in two, must not shift all that follow. A frame or a
+ * packet begins with a sample; continuous data has them where its positions say.
+ */
 static uint64_t lead_of(struct line *line, const struct peerdma_frame *frame)
 {
 	const struct pd_index_header *header = &line->recorder->files.header;
-	uint64_t sample = pd_format_sample_size(&header->format);
-	uint64_t end = in_hand(line)->offset + in_hand(line)->size;
+	const uint64_t sample = pd_format_sample_size(&header->format);
+	const uint64_t end = in_hand(line)->offset + in_hand(line)->size;
+	const uint64_t phase =
+		header->stream_flags & PEERDMA_STREAM_CONTINUOUS ? frame->position % sample : 0;
 
-	return pd_index_pads_frames(header) ?
-		       0 :
-		       (frame->position % sample + sample - end % sample) % sample;
+	return (phase + sample - end % sample) % sample;
 }
 
 static int add_frame(struct line *line, const struct peerdma_frame *frame)

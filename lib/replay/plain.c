@@ -64,8 +64,7 @@ static int parse(struct reader *r, const char *text, size_t size, struct json **
 	for (size_t i = 0; i < size; i++)
 		values += text[i] == ',' || text[i] == '{' || text[i] == '[';
 	if (values > MAX_VALUES)
-		return fail(r->recording, "has more than %d values; leave out its annotations",
-			    MAX_VALUES);
+		return fail(r->recording, "has more than %d values; shorten its lists", MAX_VALUES);
 	*root = r->json.loadb(text + lead, size - lead, 0, &r->error);
 	if (!*root)
 		return fail(r->recording,
@@ -84,8 +83,7 @@ static int load_meta(struct reader *r, struct json **root)
 		return fd;
 	text = size <= MAX_SIZE ? calloc(size + 1, 1) : NULL;
 	if (!text)
-		err = fail(r->recording,
-			   "has %.0f MiB, and the limit is %.0f; leave out its annotations",
+		err = fail(r->recording, "has %.0f MiB, and the limit is %.0f; shorten its lists",
 			   MIB(size), MIB(MAX_SIZE));
 	else if ((err = pd_read_at(fd, text, size, 0)))
 		err = fail(r->recording, "cannot be read: %s", strerror(-err));
@@ -94,6 +92,18 @@ static int load_meta(struct reader *r, struct json **root)
 	free(text);
 	close(fd);
 	return err;
+}
+
+static int open_data(struct reader *r, struct json *root)
+{
+	const char *other;
+
+	if (r->json.unpack_ex(root, &r->error, 0, "{s:{s:s}}", "global", "core:dataset", &other))
+		return pd_recording_open_data(r->recording);
+	return fail(r->recording,
+		    "has its samples in %.100s; link that as the " PD_DATA_SUFFIX
+		    " file, and take core:dataset out",
+		    other);
 }
 
 static int read_global(struct reader *r, struct json *root)
@@ -157,9 +167,12 @@ static int add_segment(struct reader *r, struct json *capture, size_t index, uin
 	struct pd_run *last = &recording->runs[recording->run_count - 1];
 	long long start, global = -1, header = 0;
 	uint64_t offset, position, follows;
+	const char *time = NULL;
+	bool is_gap;
 
-	if (r->json.unpack_ex(capture, &r->error, 0, "{s:I, s?I, s?I}", "core:sample_start", &start,
-			      "core:global_index", &global, "core:header_bytes", &header))
+	if (r->json.unpack_ex(capture, &r->error, 0, "{s:I, s?I, s?I, s?s}", "core:sample_start",
+			      &start, "core:global_index", &global, "core:header_bytes", &header,
+			      "core:datetime", &time))
 		return fail(recording, "is not SigMF: %s; mend capture %zu", r->error.text, index);
 	/* Writers disagree on whether a start counts from core:offset. */
 	if (!index && start < r->first_sample)
@@ -177,13 +190,16 @@ static int add_segment(struct reader *r, struct json *capture, size_t index, uin
 		return note_cut(r, "before its last capture");
 	follows = last->position + offset - last->offset;
 	position = global < 0 ? follows : (uint64_t)global * sample;
-	if (position <= follows && !header)
+	/* A new time tells of a gap, unless the writer says that nothing is missing. Ours never
+	 * does. */
+	is_gap = position != follows || (offset > *headers && time && (global < 0 || r->is_ours));
+	if (!is_gap && !header)
 		return 0;
 
 	*headers += (uint64_t)header;
 	last[1] = (struct pd_run){ offset + (uint64_t)header,
 				   last->offset + last->length - offset - (uint64_t)header,
-				   MAX(position, follows) };
+				   MAX(position, follows), is_gap };
 	last->length = offset - last->offset;
 	recording->run_count++;
 	return 0;
@@ -222,10 +238,10 @@ int pd_plain_open(struct pd_recording *recording)
 {
 	struct reader r = { recording };
 	struct json *root = NULL;
-	int err = load_jansson(&r)		?:
-			  load_meta(&r, &root)	?:
-			  read_global(&r, root) ?:
-						  read_captures(&r, root);
+	int err = load_jansson(&r) ?: load_meta(&r, &root) ?: open_data(&r, root);
+
+	if (!err)
+		err = read_global(&r, root) ?: read_captures(&r, root);
 
 	if (root)
 		r.json.delete(root);
@@ -241,11 +257,13 @@ int pd_plain_next(const struct pd_recording *recording, uint64_t frame_size,
 	const struct pd_run *run = &recording->runs[cursor->number];
 	struct pd_index_entry *entry = &cursor->last;
 	uint64_t offset = MAX(last.offset + last.length, run->offset), gap;
+	bool follows_gap = false;
 
 	while (offset >= run->offset + run->length) {
 		if (++run == recording->runs + recording->run_count)
 			return -EPIPE;
 		offset = run->offset;
+		follows_gap |= run->follows_gap;
 	}
 	cursor->number = (uint64_t)(run - recording->runs);
 	*entry = (struct pd_index_entry){
@@ -257,7 +275,7 @@ int pd_plain_next(const struct pd_recording *recording, uint64_t frame_size,
 	entry->lost = (uint32_t)MIN(gap / frame_size, UINT32_MAX);
 	entry->sequence = last.length ? last.sequence + 1 + entry->lost :
 					howmany(entry->position, frame_size);
-	entry->flags = (gap ? PEERDMA_FRAME_GAP : 0) |
+	entry->flags = (follows_gap && last.length ? PEERDMA_FRAME_GAP : 0) |
 		       (entry->length < frame_size ? PEERDMA_FRAME_SHORT : 0);
 	if (f->sample_rate > 0) {
 		double samples = (double)(entry->position + entry->length) /

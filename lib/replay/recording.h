@@ -11,6 +11,7 @@
 /* Bytes that follow each other both in the data and at the source. */
 struct pd_run {
 	uint64_t offset, length, position;
+	bool follows_gap;
 };
 
 struct pd_recording {
@@ -36,6 +37,7 @@ struct pd_cursor {
 /* replay.c. Returns a descriptor or an errno. */
 int pd_recording_open_part(const struct pd_recording *recording, const char *suffix,
 			   uint64_t *size);
+int pd_recording_open_data(struct pd_recording *recording);
 int pd_read_at(int fd, void *data, size_t size, uint64_t offset);
 
 /* Each of the two kinds is opened, and then moves a cursor on, or gives -EPIPE at the end. */

@@ -59,6 +59,15 @@ int pd_recording_open_part(const struct pd_recording *recording, const char *suf
 	return pd_fail(-EBADMSG, "%.300s is not a plain file; copy the recording to a disk", path);
 }
 
+int pd_recording_open_data(struct pd_recording *recording)
+{
+	recording->data = pd_recording_open_part(recording, PD_DATA_SUFFIX, &recording->data_size);
+	if (recording->data < 0)
+		return recording->data;
+	posix_fadvise(recording->data, 0, 0, POSIX_FADV_SEQUENTIAL);
+	return 0;
+}
+
 static int open_recording(struct pd_device *dev, const char *name)
 {
 	struct pd_recording *recording = calloc(1, sizeof(*recording));
@@ -75,12 +84,9 @@ static int open_recording(struct pd_device *dev, const char *name)
 	recording->index = pd_recording_open_part(recording, PD_INDEX_SUFFIX, &index_size);
 	if (recording->index < 0 && recording->index != -ENOENT)
 		return recording->index;
-	recording->data = pd_recording_open_part(recording, PD_DATA_SUFFIX, &recording->data_size);
-	if (recording->data < 0)
-		return recording->data;
-	posix_fadvise(recording->data, 0, 0, POSIX_FADV_SEQUENTIAL);
-	return recording->index < 0 ? pd_plain_open(recording) :
-				      pd_index_open(recording, index_size);
+	if (recording->index < 0)
+		return pd_plain_open(recording);
+	return pd_recording_open_data(recording) ?: pd_index_open(recording, index_size);
 }
 
 static void close_recording(struct pd_origin *origin)

@@ -43,22 +43,33 @@ int pd_look_back_read(struct peerdma_stream_config *c)
 	return 0;
 }
 
-static int need_slots(const struct peerdma_stream_config *c, uint64_t slots, const char *what)
+static int need_slots(const struct pd_stream *stream, uint64_t slots, const char *what)
 {
-	if (c->slots >= slots)
+	if (stream->config.slots >= slots)
 		return 0;
-	return pd_fail(-EINVAL, "%s needs %llu slots or more, and the stream has %u; give it more",
-		       what, (unsigned long long)slots, c->slots);
+	return pd_fail(
+		-EINVAL, "%s needs %llu slots or more, and the stream has %u; %s", what,
+		(unsigned long long)slots, stream->config.slots,
+		stream->ops->borrows_slots ?
+			"those are its publisher's, so publish more, or let this reader drop frames" :
+			"give it more");
 }
 
 /* Once the number of slots is known. Besides what is kept, the engine and the program need one. */
-int pd_look_back_fit(const struct peerdma_stream_config *c, size_t buffers)
+int pd_look_back_fit(const struct pd_stream *stream, size_t buffers)
 {
+	const struct peerdma_stream_config *c = &stream->config;
+	const uint64_t sample = pd_format_sample_size(&stream->format);
+
 	if (c->window && buffers > 1)
 		return pd_fail(-EOPNOTSUPP, "windows need a stream in one buffer, not in a list");
-	return need_slots(c, c->history || c->history_ns ? MAX(c->history, 1) + 2 : 0, "this history") ?:
-		       need_slots(c, c->flags & PEERDMA_STREAM_NEWEST ? 3 : 0, "the newest frame") ?:
-		       need_slots(c, c->window ? pd_window_span(c, c->window) + 1 : 0,
+	if (c->window % sample || c->step % sample)
+		return pd_fail(-EINVAL,
+			       "a window and its step must be whole samples, of %llu bytes",
+			       (unsigned long long)sample);
+	return need_slots(stream, c->history || c->history_ns ? MAX(c->history, 1) + 2 : 0, "this history") ?:
+		       need_slots(stream, c->flags & PEERDMA_STREAM_NEWEST ? 3 : 0, "the newest frame") ?:
+		       need_slots(stream, c->window ? pd_window_span(c, c->window) + 1 : 0,
 				  "this window");
 }
 

@@ -221,7 +221,7 @@ static int create(struct pd_stream *stream, struct pd_buffer *const *bufs, size_
 	err = pd_format_read(&stream->format, c->format, c->frame_size);
 	c->format = &stream->format;
 	if (!err)
-		err = pd_look_back_fit(c, count) ?: map_buffers(stream, bufs, count, size);
+		err = pd_look_back_fit(stream, count) ?: map_buffers(stream, bufs, count, size);
 	if (!err)
 		err = make_control(stream) ?: pd_layout_frames(stream, &stream->program);
 	if (!err)

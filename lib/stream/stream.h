@@ -255,7 +255,7 @@ struct pd_block pd_layout_block(void *memory, uint32_t slots);
 
 /* looking-back.c */
 int pd_look_back_read(struct peerdma_stream_config *c);
-int pd_look_back_fit(const struct peerdma_stream_config *c, size_t buffers);
+int pd_look_back_fit(const struct pd_stream *stream, size_t buffers);
 uint64_t pd_window_span(const struct peerdma_stream_config *c, uint64_t bytes);
 
 /* relay.c */

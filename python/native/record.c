@@ -35,9 +35,10 @@ static PyObject *recorder_stats(PyObject *Py_UNUSED(module), PyObject *handle)
 	err = peerdma_recorder_get_stats(recorder, &s);
 	if (err)
 		return raise_error(err);
-	return Py_BuildValue("(KKKKKKNN)y", s.frames, s.bytes, s.past, s.pending, s.missing,
+	return Py_BuildValue("(KKKKKKNNN)y", s.frames, s.bytes, s.past, s.pending, s.missing,
 			     s.missing_bytes, PyBool_FromLong(s.flags & PEERDMA_RECORDER_ENDED),
-			     PyBool_FromLong(s.flags & PEERDMA_RECORDER_SHORT_PAST), s.ffmpeg);
+			     PyBool_FromLong(s.flags & PEERDMA_RECORDER_SHORT_PAST),
+			     PyBool_FromLong(s.flags & PEERDMA_RECORDER_SHORT_FUTURE), s.ffmpeg);
 }
 
 static PyObject *recorder_wait(PyObject *Py_UNUSED(module), PyObject *args)

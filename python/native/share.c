@@ -15,10 +15,13 @@ static PyObject *device_origin(PyObject *Py_UNUSED(module), PyObject *handle)
 	err = peerdma_device_get_origin(dev, &o, &f);
 	if (err)
 		return none_or_error(err == -ENODATA ? 0 : err);
-	return Py_BuildValue("(KIKKN)(dsIssII(IIII))", o.frame_size, o.slots, o.frames, o.missing,
-			     PyBool_FromLong(!(o.flags & PEERDMA_ORIGIN_UNFINISHED)), f.sample_rate,
-			     f.sample_type, f.channels, f.pixels, f.bayer, f.width, f.height,
-			     f.shape[0], f.shape[1], f.shape[2], f.shape[3]);
+	return Py_BuildValue("(KIKKNs)(dsIssII(IIII))", o.frame_size, o.slots, o.frames, o.missing,
+			     PyBool_FromLong(!(o.flags & PEERDMA_ORIGIN_UNFINISHED)),
+			     !o.slots			    ? NULL :
+			     o.memory == PEERDMA_MEMORY_GPU ? "gpu" :
+							      "host",
+			     f.sample_rate, f.sample_type, f.channels, f.pixels, f.bayer, f.width,
+			     f.height, f.shape[0], f.shape[1], f.shape[2], f.shape[3]);
 }
 
 static PyObject *stream_publish(PyObject *Py_UNUSED(module), PyObject *args)

@@ -80,12 +80,10 @@ def _allocate(
 def _make_stream(
     device: Device, planned: Plan, memory: Memory | None, gpu: str | int | None, shareable: bool
 ) -> Stream:
-    if (
-        not device.origin
-        or not device.origin.slots
-        or (planned.drops and (memory or shareable or gpu is not None))
-    ):
-        return device._stream(_allocate(device, planned, memory or "gpu", gpu, shareable), planned)
+    theirs = device.origin.memory if device.origin else None
+    if not theirs or (planned.drops and (memory or shareable or gpu is not None)):
+        buffer = _allocate(device, planned, memory or theirs or "gpu", gpu, shareable)
+        return device._stream(buffer, planned)
     stream = device._subscribe(planned)
     if memory not in (None, "auto", stream._slots.buffers[0].memory):
         raise ValueError(

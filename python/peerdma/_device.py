@@ -219,4 +219,5 @@ class Device(Resource):
         memory, handle = _native.stream_subscribe(self._handle, planned.config)
         count = planned.config.slots if planned.drops or not self.origin else self.origin.slots
         slots = Slots([Buffer(memory, self._context)], count, 0, self._stride(planned))
+        slots.buffers[0]._is_shareable = not planned.drops
         return Stream(handle, self, slots, planned)

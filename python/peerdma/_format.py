@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import math
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from . import _native
 from ._layout import Layout
@@ -50,6 +50,8 @@ class Origin(NamedTuple):
     frames: int
     missing: int
     finished: bool
+    memory: Literal["gpu", "host"] | None
+    """A publisher's."""
 
 
 def _sample_type(layout: Layout) -> str:

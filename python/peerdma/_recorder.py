@@ -27,6 +27,7 @@ class RecorderStats(NamedTuple):
     missing_bytes: int
     ended: bool
     short_past: bool
+    short_future: bool
     ffmpeg: str | None
 
 
@@ -73,9 +74,10 @@ class Recorder(Resource):
             raise
 
     def _finish(self) -> None:
+        was_stopped = self._is_stopped
         self.stop()
-        if not self._has_raised:
-            self.wait()
+        if not self._has_raised and self.wait().short_future and not was_stopped:
+            warn("a recording was closed before it had all its frames or seconds")
 
     def _release(self) -> None:
         if self.closed:
@@ -110,7 +112,10 @@ class Recorders:
         recorder = Recorder(_native.recorder_create(stream, path, overwrite, is_trigger, *end))
         self.open.append(recorder)
         if (stats := recorder.stats).short_past:
-            warn(f"the ring held only {stats.past} frames of the history; give it more slots")
+            warn(
+                f"the ring held only {stats.past} frames of the history; give it more slots, which "
+                "for a lossless reader are its publisher's"
+            )
         return recorder
 
     def look(self) -> None:

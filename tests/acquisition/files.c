@@ -91,6 +91,23 @@ CASE(plain_sigmf_plays_with_its_gaps)
 	      EINVAL, "whole samples");
 }
 
+CASE(a_new_time_or_a_step_back_is_a_gap_too)
+{
+	struct rig rig;
+
+	enter_new_folder();
+	make_plain(
+		GLOBAL
+		"}, \"captures\": [{\"core:sample_start\": 0, \"core:datetime\": \"2020-01-01T00:00:00Z\"}, "
+		"{\"core:sample_start\": 10, \"core:datetime\": \"2020-01-01T01:00:00Z\"}, "
+		"{\"core:sample_start\": 20, \"core:global_index\": 0}]}",
+		120);
+	rig = rig_start("replay:a", (config){ 0 }, 0);
+	expect_frame(rig, 0, 0, 40, PEERDMA_FRAME_SHORT);
+	expect_frame(rig, 40, 40, 40, PEERDMA_FRAME_SHORT | PEERDMA_FRAME_GAP);
+	expect_frame(rig, 80, 80, 40, PEERDMA_FRAME_SHORT | PEERDMA_FRAME_GAP);
+}
+
 CASE(headers_and_trailers_are_no_samples)
 {
 	struct rig rig;
@@ -115,6 +132,7 @@ CASE(foreign_metadata_is_refused)
 		{ GLOBAL, "is not JSON" },
 		{ "\xff\xfe{", "UTF-8" },
 		{ "[]", "is not SigMF" },
+		{ GLOBAL ", \"core:dataset\": \"b.bin\"}}", "has its samples in b.bin" },
 		{ "{\"global\": {}}", "core:datatype" },
 		{ "{\"global\": {\"core:datatype\": \"ri12_le\"}}",
 		  "none of SigMF's sample types" },
@@ -129,7 +147,7 @@ CASE(foreign_metadata_is_refused)
 	};
 
 	enter_new_folder();
-	refused(ENOENT, "there is no a.sigmf-data");
+	refused(ENOENT, "there is no a.sigmf-meta");
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		make_plain(cases[i][0], 400);
 		refused(EBADMSG, cases[i][1]);

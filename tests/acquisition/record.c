@@ -202,8 +202,7 @@ CASE(a_recording_begins_with_a_whole_packet)
 	EQ(stats_of(rig).lost_bytes, 0);
 }
 
-/* A frame that is cut has a length that is no whole sample, and the next begins within one. */
-CASE(samples_stay_in_step_over_a_loss)
+CASE(samples_stay_in_step_after_a_short_frame)
 {
 	const struct peerdma_format format = { sizeof(format), .sample_type = "ci16_le" };
 	struct rig rig = rig_start(
@@ -215,19 +214,21 @@ CASE(samples_stay_in_step_over_a_loss)
 
 	enter_new_folder();
 	record(rig, "a", 0);
+	wire_send(&wire, 5);
 	wire_send(&wire, 67);
-	wire_send(&wire, 64);
 	next_frame(rig);
 	next_frame(rig);
 	OK(peerdma_close(rig.ctx));
 
 	data = read_file("a.sigmf-data", &size);
-	EQ(size, 64 + 3 + 64);
-	EQ((unsigned char)data[68], wire_byte(68));
+	EQ(size, 8 + 64);
+	EQ((unsigned char)data[8], wire_byte(5));
 	free(data);
 	rig = rig_start("replay:a", (config){ .slots = 4 }, 0);
-	EQ(faults_of(next_frame(rig)), PEERDMA_FRAME_LONG);
+	EQ(faults_of(next_frame(rig)), PEERDMA_FRAME_SHORT);
 	check_wire_bytes(next_frame(rig));
+	EQ(ending_of(rig), -EPIPE);
+	EQ(stats_of(rig).lost_bytes, 3);
 }
 
 CASE(a_recording_is_not_overwritten_unasked)

@@ -85,7 +85,7 @@ def test_a_recorder_ends_by_count_and_names_ffmpegs_command():
 
 
 def test_triggers_need_not_be_kept():
-    with capture("soft", 64, history=10, limit=100) as stream:
+    with warns("closed before it had all"), capture("soft", 64, history=10, limit=100) as stream:
         for frame in stream:
             if frame.sequence in (30, 35, 98):
                 stream.trigger(f"event-{frame.sequence}", frames=3)
@@ -177,6 +177,11 @@ def test_readers_get_the_publishers_frames():
             assert theirs.dtype == "uint16" and numpy.array_equal(ours, theirs)
         with raises(ValueError, "publisher's memory"):
             peerdma.capture(f"shared:{NAME}", memory="gpu")
+        with raises(peerdma.Error, "its publisher's"):
+            peerdma.capture(f"shared:{NAME}", history=100, slots=200)
+        with raises(peerdma.Error, "published already"):
+            peerdma.capture(f"shared:{NAME}", publish=f"{NAME}-again")
+        peerdma.capture(f"shared:{NAME}", drop=True, publish=f"{NAME}-again").close()
     assert not list(reader)
     assert [frame.sequence for frame in viewer][-1] == 99
     with raises(ValueError, "shareable=True"):

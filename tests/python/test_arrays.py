@@ -47,7 +47,7 @@ def test_a_type_that_numpy_lacks_is_not_passed_off_as_another():
         assert frame.length == 8
         with raises(TypeError, "torch.from_dlpack"):
             np.asarray(frame)
-    for dtype in (object, "U4", None, "no such type", [("a", object)], "(2,)i4"):
+    for dtype in (object, "U4", "no such type", [("a", object)], "(2,)i4"):
         with raises(ValueError, "dtype must be"):
             capture(4, dtype)
 
