@@ -6,6 +6,9 @@
 #include "../cuda/gpu.h"
 #include "record.h"
 
+/* An idle GPU gets a copy of this size at once, and works on it while the next is put together. */
+#define FIRST_COPY ((size_t)2 << 20)
+
 /* The program may unmap its own memory at any time. This call then fails where a load would crash.
  */
 static int copy_from_program(const struct pd_download *d)
@@ -52,6 +55,7 @@ static int begin_copy(struct pd_download *d)
 	else
 		err = peerdma_buffer_download(buf->handle.value, d->offset, d->to, d->size);
 	d->buf = NULL;
+	d->is_busy = true;
 	return err;
 }
 
@@ -60,7 +64,8 @@ int pd_download_add(struct pd_download *d, struct pd_buffer *buf, uint64_t offse
 {
 	int err;
 
-	if (buf == d->buf && offset == d->offset + d->size && to == d->to + d->size) {
+	if (buf == d->buf && offset == d->offset + d->size && to == d->to + d->size &&
+	    (d->is_busy || d->size < FIRST_COPY)) {
 		d->size += size;
 		return 0;
 	}
@@ -76,6 +81,8 @@ int pd_download_finish(struct pd_download *d)
 {
 	int err = begin_copy(d);
 	unsigned result = d->cuda_stream ? pd_cu.StreamSynchronize(d->cuda_stream) : 0;
+
+	d->is_busy = false;
 
 	return result ? pd_fail_cuda(result, "download a frame") : err;
 }

@@ -79,6 +79,7 @@ struct pd_download {
 	struct pd_buffer *buf; /* that of the copy which is being put together; or NULL */
 	uint64_t offset, size;
 	char *to;
+	bool is_busy;	    /* a copy has been begun since the last finish */
 	struct pd_gpu *gpu; /* whose context the thread is in; or NULL */
 	struct CUstream_st *cuda_stream;
 };

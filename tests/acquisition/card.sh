@@ -66,5 +66,18 @@ windows_of_a_card_need_no_copy() {
 	done
 }
 
-run_cases readers_and_a_recording_get_every_frame a_publisher_is_killed_under_dma \
+# The card goes on while the viewer is stalled, here by its pipe.
+the_newest_frame_of_a_card_is_fresh() {
+	mkfifo pipe
+	exec 3<>pipe
+	peerdma capture xdma0 -s 1920x1080x2 --slots 4 --drop --newest -n 2 --verify -o pipe --json >out &
+	eventually sh -c "peerdma status --json | grep -q '\"frames\": [2-9][0-9],\\|\"frames\": [0-9]\\{3\\}'"
+	dd if=pipe of=frames bs=4147200 count=2 iflag=fullblock 2>err
+	wait $! || fail "the viewer failed"
+	first=$(od -An -tu4 -N4 frames)
+	second=$(od -An -tu4 -N4 -j4147200 frames)
+	[ $((second - first)) -ge 10 ] || fail "frame $second came after frame $first"
+}
+
+run_cases the_newest_frame_of_a_card_is_fresh readers_and_a_recording_get_every_frame a_publisher_is_killed_under_dma \
 	a_full_disk_is_reported_as_it_is windows_of_a_card_need_no_copy
