@@ -50,6 +50,7 @@ int pd_file_keep(struct pd_file *file, int fd)
 	fcntl(fd, F_SETFD, FD_CLOEXEC);
 	pthread_mutex_lock(&lock);
 	file->fd = fd;
+	file->is_open = true;
 	list_append(&kept, &file->node);
 	pthread_mutex_unlock(&lock);
 	return 0;
@@ -58,7 +59,7 @@ int pd_file_keep(struct pd_file *file, int fd)
 void pd_file_close(struct pd_file *file)
 {
 	pthread_mutex_lock(&lock);
-	if (pd_file_is_open(file))
+	if (file->is_open)
 		close_locked(file);
 	pthread_mutex_unlock(&lock);
 }

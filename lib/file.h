@@ -8,17 +8,13 @@
 /* All zero while there is none. */
 struct pd_file {
 	int fd;
-	struct list node;
+	bool is_open;
+	struct list node; /* under file.c's lock */
 };
 
 /* Takes the result of the call that made the descriptor, and gives 0 or that call's errno. */
 int pd_file_keep(struct pd_file *file, int fd);
 void pd_file_close(struct pd_file *file);
-
-static inline bool pd_file_is_open(const struct pd_file *file)
-{
-	return file->node.next;
-}
 
 int pd_memory_file_create(struct pd_file *file, size_t size);
 bool pd_memory_file_has(int fd, size_t size);

@@ -47,7 +47,7 @@ static bool admit(struct pd_publisher *publisher)
 
 	if (socket < 0)
 		return false;
-	while (seat < end && pd_file_is_open(&seat->socket))
+	while (seat < end && seat->socket.is_open)
 		seat++;
 	err = !pd_share_peer_is(socket, geteuid(), publisher->offer.group) ? -EACCES :
 	      seat == end						   ? -EBUSY :
@@ -94,8 +94,8 @@ static void *serve(void *arg)
 		for (size_t i = 0; i < PEERDMA_MAX_READERS; i++) {
 			const struct pd_file *socket = &publisher->seats[i].socket;
 
-			fds[SEATS + i].fd = pd_file_is_open(socket) ? socket->fd : -1;
-			is_idle &= !pd_file_is_open(socket);
+			fds[SEATS + i].fd = socket->is_open ? socket->fd : -1;
+			is_idle &= !socket->is_open;
 		}
 		pthread_mutex_unlock(&keeper->lock);
 		poll(fds, ARRAY_SIZE(fds), is_idle ? -1 : TEND_MS);

@@ -37,7 +37,7 @@ struct pd_publisher {
 #define for_each_seat(seat, publisher)                                    \
 	for (struct pd_seat *seat = (struct pd_seat *)(publisher)->seats; \
 	     seat < (publisher)->seats + PEERDMA_MAX_READERS; seat++)     \
-		if (pd_file_is_open(&seat->socket))
+		if (seat->socket.is_open)
 
 /* seats.c */
 void pd_seats_see(struct pd_tap *tap, const struct peerdma_frame *frame);

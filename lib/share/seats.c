@@ -220,7 +220,7 @@ void pd_seats_end(struct pd_tap *tap)
 	list_remove(&tap->node);
 	for_each_seat(seat, publisher) {
 		take_returns(publisher, seat);
-		if (!pd_file_is_open(&seat->socket))
+		if (!seat->socket.is_open)
 			continue;
 		if (seat->claim_count || seat->map.page->drops)
 			keeper->stream->maps[0]->buf->shared.is_lent = true;
