@@ -228,7 +228,7 @@ void pd_seats_end(struct pd_tap *tap)
 			seat->map.page->tail = tail;
 			pd_relay_end(seat->map.block.control, &seat->tally, &tail);
 		}
-		tell_ending(seat, keeper->has_failed ? -EIO : -EPIPE);
+		tell_ending(seat, keeper->is_failed ? -EIO : -EPIPE);
 		close_seat(publisher, seat);
 	}
 }

@@ -96,8 +96,8 @@ struct pd_tail pd_keeper_tail(const struct pd_keeper *keeper)
 	else if (keeper->tally.has_begun || !delivered)
 		tail = (struct pd_tail){ frames - MIN(keeper->tally.sequence, frames),
 					 bytes - MIN(keeper->tally.position, bytes) };
-	tail.flags = keeper->has_failed ? PEERDMA_STATS_CUT :
-					  PD_LOAD(control->flags) & PEERDMA_STATS_CUT;
+	tail.flags =
+		keeper->is_cut ? PEERDMA_STATS_CUT : PD_LOAD(control->flags) & PEERDMA_STATS_CUT;
 	return tail;
 }
 
@@ -111,8 +111,8 @@ int pd_keeper_pull(struct pd_keeper *keeper, struct peerdma_frame **out)
 	if (keeper->has_stopped)
 		return pd_ring_fail_ended(stream, stream->revoked);
 	err = pd_ring_take_done(stream, keeper->frames, &frame);
-	if (err != -EAGAIN && err != -EPIPE)
-		keeper->has_failed = err;
+	keeper->is_failed = err && err != -EAGAIN && err != -EPIPE;
+	keeper->is_cut = err && (keeper->is_cut || keeper->is_failed);
 	if (err)
 		return err;
 
@@ -156,7 +156,9 @@ int pd_keeper_try_acquire(struct pd_stream *stream, struct peerdma_frame **out)
 		err = pd_windows_take(keeper->windows, out);
 	else if (keeper->newest)
 		err = pd_newest_take(keeper->newest, out);
-	else if (!(err = pd_keeper_pull(keeper, &frame)))
+	else
+		err = pd_keeper_pull(keeper, &frame);
+	if (frame)
 		*out = pd_keeper_hand_over(keeper, frame);
 	pthread_mutex_unlock(&keeper->lock);
 	return err;

@@ -48,7 +48,8 @@ struct pd_keeper {
 	struct pd_tally tally;
 	uint64_t newest_ns; /* the last frame's timestamp */
 	bool in_packet;	    /* the next frame continues one */
-	bool has_failed;    /* the source has, since the last frame */
+	bool is_failed;	    /* the source is, as far as the last pull has seen */
+	bool is_cut; /* it has failed since the last frame, though it may have been started again */
 
 	struct pd_slot_queue history;
 	bool history_is_short; /* for want of slots */

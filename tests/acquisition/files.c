@@ -289,11 +289,11 @@ static void mutate_text(char *text, size_t room)
 		"1, \"core:offset\": 20",
 		"1, \"peerdma:frame_size\": 8, \"peerdma:height\": 2, \"peerdma:width\": 2"
 	};
-	char *at = text + (size_t)random() % strlen(text), *digits = strpbrk(at, "0123456789"),
-	     rest[2048];
+	char *at = text + (size_t)random() % strlen(text), rest[2048];
+	const size_t lead = strcspn(at, "0123456789");
 
-	if (digits && random() % 8)
-		at += digits - at;
+	if (at[lead] && random() % 8)
+		at += lead;
 	snprintf(rest, sizeof(rest), "%s", at + strspn(at, "0123456789"));
 	snprintf(at, room - (size_t)(at - text), "%s%s", words[random() % ARRAY_SIZE(words)], rest);
 }
@@ -329,8 +329,8 @@ static bool try_to_play(void)
 
 CASE(fuzz)
 {
-	unsigned seed =
-		getenv("SEED") ? (unsigned)strtoul(getenv("SEED"), NULL, 0) : (unsigned)time(NULL);
+	const char *given = getenv("SEED");
+	unsigned seed = given ? (unsigned)strtoul(given, NULL, 0) : (unsigned)time(NULL);
 	unsigned rounds = (unsigned)strtoul(getenv("ROUNDS") ?: "2000", NULL, 0), opened[2] = { 0 };
 	unsigned char index[HEADER + FRAMES * ENTRY];
 	size_t size;

@@ -236,6 +236,7 @@ static void survive_dead_card(struct capture *c)
 
 	kill_card();
 	EVENTUALLY(has_failed(c));
+	c->witness.card_died = true;
 	give_all_back(c);
 	set(XDMA_CH_FRAME_BUDGET, 0);
 	pause_channel();

@@ -56,7 +56,8 @@ static uint64_t expect_frame(struct peerdma_stream *stream, const struct entry *
 }
 
 /* Losses after the last frame count too. */
-static void expect_end(struct peerdma_stream *stream, const struct peerdma_stream_stats *source)
+static void expect_end(const struct witness *w, struct peerdma_stream *stream,
+		       const struct peerdma_stream_stats *source)
 {
 	struct peerdma_stream_stats stats;
 	struct peerdma_frame *frame;
@@ -67,7 +68,8 @@ static void expect_end(struct peerdma_stream *stream, const struct peerdma_strea
 	EQ(stats.bytes, source->bytes);
 	EQ(stats.lost, source->lost);
 	EQ(stats.lost_bytes, source->lost_bytes);
-	EQ(stats.flags & PEERDMA_STATS_CUT, source->flags & PEERDMA_STATS_CUT);
+	EQ(stats.flags & PEERDMA_STATS_CUT,
+	   w->card_died ? PEERDMA_STATS_CUT : source->flags & PEERDMA_STATS_CUT);
 }
 
 void witness_see(struct witness *w, const struct peerdma_frame *frame, const char *data)
@@ -78,6 +80,7 @@ void witness_see(struct witness *w, const struct peerdma_frame *frame, const cha
 	if (w->reader)
 		EQ(expect_frame(w->reader, &w->entries[w->count]), frame->timestamp_ns);
 	w->count++;
+	w->card_died = false;
 }
 
 static void replay(struct witness *w, const struct peerdma_stream_stats *stats)
@@ -102,14 +105,14 @@ static void replay(struct witness *w, const struct peerdma_stream_stats *stats)
 		EQ(later, shift);
 		free(w->entries[i].data);
 	}
-	expect_end(stream, stats);
+	expect_end(w, stream, stats);
 	OK(peerdma_close(w->rig.ctx));
 }
 
 void witness_end(struct witness *w, const struct peerdma_stream_stats *stats)
 {
 	if (w->reader) {
-		expect_end(w->reader, stats);
+		expect_end(w, w->reader, stats);
 		OK(peerdma_close(w->rig.ctx));
 	}
 	if (w->count)

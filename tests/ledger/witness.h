@@ -12,6 +12,7 @@ struct witness {
 	struct peerdma_stream *reader; /* NULL if the ring cannot be shared */
 	struct entry *entries;
 	size_t count;
+	bool card_died; /* since the last frame, so that no frame tells of it */
 };
 
 void witness_begin(struct witness *w, const struct ring *ring);
