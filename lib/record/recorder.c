@@ -164,7 +164,6 @@ static int prepare(struct pd_recorder *recorder, const char *name)
 
 	if (!err && (recorder->ended = eventfd(0, EFD_CLOEXEC)) < 0)
 		err = pd_fail_kernel(-errno, "make an eventfd");
-
 	if (err)
 		pd_files_free(&recorder->files);
 	return err;

@@ -67,21 +67,29 @@ static inline int pd_slot_queue_init(struct pd_slot_queue *queue, uint32_t room)
 	return queue->slots ? 0 : pd_fail_memory();
 }
 
+/* For an index up to the room. */
+static inline uint32_t pd_slot_queue_place(const struct pd_slot_queue *queue, uint32_t index)
+{
+	uint32_t place = queue->first + index;
+
+	return place < queue->room ? place : place - queue->room;
+}
+
 static inline uint32_t pd_slot_queue_at(const struct pd_slot_queue *queue, uint32_t index)
 {
-	return queue->slots[(queue->first + index) % queue->room];
+	return queue->slots[pd_slot_queue_place(queue, index)];
 }
 
 static inline void pd_slot_queue_push(struct pd_slot_queue *queue, uint32_t slot)
 {
-	queue->slots[(queue->first + queue->count++) % queue->room] = slot;
+	queue->slots[pd_slot_queue_place(queue, queue->count++)] = slot;
 }
 
 static inline uint32_t pd_slot_queue_pop(struct pd_slot_queue *queue)
 {
 	uint32_t slot = queue->slots[queue->first];
 
-	queue->first = queue->first + 1 == queue->room ? 0 : queue->first + 1;
+	queue->first = pd_slot_queue_place(queue, 1);
 	queue->count--;
 	return slot;
 }
