@@ -182,7 +182,7 @@ static void try_kill(struct bench *b, struct outcome *o)
 		_exit(EXIT_FAILURE);
 	}
 	if (child < 0 || waitpid(child, &status, 0) < 0 || !WIFSIGNALED(status)) {
-		snprintf(o->problem, sizeof(o->problem), "a second process got no data");
+		snprintf(o->problem, sizeof(o->problem), "a forked child got no data");
 		return;
 	}
 	o->was_under_dma = *last == MARK && !memcmp(last, last + 1, PATTERN_PROOF - 1);
