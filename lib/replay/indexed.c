@@ -121,8 +121,7 @@ static int check_entries(struct pd_recording *recording, uint64_t count, struct 
 	return err;
 }
 
-/* A recorder may be at work, so the files are measured in the reverse of the order that it writes.
- */
+/* A recorder may be at work, so its files are measured in the reverse of its order of writing. */
 int pd_index_open(struct pd_recording *recording, uint64_t size)
 {
 	struct pd_index_header *header = &recording->header;

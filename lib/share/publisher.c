@@ -155,7 +155,6 @@ static int find_group(const char *name, uint32_t *out)
 static struct pd_offer describe(const struct pd_stream *stream,
 				const struct peerdma_publish_config *c)
 {
-
 	const struct pd_buffer *buf = stream->maps[0]->buf;
 	struct pd_offer offer = {
 		.version = PD_SHARE_VERSION,

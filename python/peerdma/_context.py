@@ -164,24 +164,33 @@ def capture(
     By default they are uint8, in GPU memory, in 8 slots and those that a history or windows need.
     "replay:" and "shared:" know their shape and dtype, and a reader has its publisher's memory.
     """
-    kind = {
-        "drop": drop,
-        "continuous": continuous,
-        "packets": packets,
-        "flush": flush,
-        "fast": fast,
-    }
-    numbers = {"channel": channel, "rate": rate, "pitch": pitch, "limit": limit, "spin": spin}
-    past = {"newest": newest, "history": history, "history_seconds": history_seconds}
-    more: dict[str, Any] = {
-        "window": window,
-        "step": step,
-        "format": format,
-        **kind,
-        **numbers,
-        **past,
-    }
-    return _own_stream(device, shape, dtype, memory, gpu, slots, start, shareable, publish, **more)
+    return _own_stream(
+        device,
+        shape,
+        dtype,
+        memory,
+        gpu,
+        slots,
+        start,
+        shareable,
+        publish,
+        channel=channel,
+        rate=rate,
+        drop=drop,
+        continuous=continuous,
+        packets=packets,
+        pitch=pitch,
+        limit=limit,
+        flush=flush,
+        spin=spin,
+        newest=newest,
+        fast=fast,
+        history=history,
+        history_seconds=history_seconds,
+        window=window,
+        step=step,
+        format=format,
+    )
 
 
 def playback(
@@ -201,7 +210,19 @@ def playback(
     start: bool = True,
 ) -> Stream:
     """Like capture(), for frames that the program fills and sends."""
-    kind = {"playback": True, "continuous": continuous, "packets": packets}
-    numbers = {"channel": channel, "rate": rate, "pitch": pitch, "spin": spin}
-    options: dict[str, Any] = {**kind, **numbers}
-    return _own_stream(device, shape, dtype, memory, gpu, slots, start, **options)
+    return _own_stream(
+        device,
+        shape,
+        dtype,
+        memory,
+        gpu,
+        slots,
+        start,
+        playback=True,
+        channel=channel,
+        rate=rate,
+        continuous=continuous,
+        packets=packets,
+        pitch=pitch,
+        spin=spin,
+    )

@@ -164,17 +164,3 @@ void write_file(const char *name, const void *data, size_t size)
 	EQ(fwrite(data, 1, size, file), size);
 	OK(fclose(file));
 }
-
-char *read_file(const char *name, size_t *size)
-{
-	FILE *file = fopen(name, "r");
-	struct stat status;
-	char *data;
-
-	CHECK(file && !fstat(fileno(file), &status));
-	*size = (size_t)status.st_size;
-	data = calloc(*size + 1, 1);
-	EQ(fread(data, 1, *size, file), *size);
-	fclose(file);
-	return data;
-}

@@ -50,7 +50,5 @@ unsigned char wire_byte(uint64_t place);
 void check_wire_bytes(const struct peerdma_frame *frame);
 
 void write_file(const char *name, const void *data, size_t size);
-/* The caller frees it. */
-char *read_file(const char *name, size_t *size);
 
 #endif

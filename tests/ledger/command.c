@@ -74,20 +74,6 @@ static void launch(struct run *run, const char *verb, uint32_t frame_size, const
 	}
 }
 
-static char *read_file(const char *name, size_t *size)
-{
-	FILE *file = fopen(name, "r");
-	struct stat status;
-	char *data;
-
-	CHECK(file && !fstat(fileno(file), &status));
-	*size = (size_t)status.st_size;
-	data = calloc(*size + 1, 1);
-	EQ(fread(data, 1, *size, file), *size);
-	fclose(file);
-	return data;
-}
-
 static void send_signals(const struct run *run)
 {
 	static const int signals[] = { [INTERRUPT] = SIGINT, SIGTERM, SIGHUP };

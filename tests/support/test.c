@@ -2,6 +2,7 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <peerdma.h>
@@ -35,6 +36,20 @@ void skip(const char *reason)
 {
 	printf("# skipped: %s\n", reason);
 	_exit(SKIPPED);
+}
+
+char *read_file(const char *name, size_t *size)
+{
+	FILE *file = fopen(name, "r");
+	struct stat status;
+	char *data;
+
+	CHECK(file && !fstat(fileno(file), &status));
+	*size = (size_t)status.st_size;
+	data = calloc(*size + 1, 1);
+	EQ(fread(data, 1, *size, file), *size);
+	fclose(file);
+	return data;
 }
 
 int wait_for(pid_t pid)

@@ -71,5 +71,7 @@ __attribute__((format(printf, 1, 2))) int shell(const char *format, ...);
 bool read_raises(const volatile void *address, int signal_number);
 /* The exit status of a child, or 128 plus the signal that ended it. */
 int wait_for(pid_t pid);
+/* The whole file, with a zero after it. The caller frees it. */
+char *read_file(const char *name, size_t *size);
 
 #endif
