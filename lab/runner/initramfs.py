@@ -16,7 +16,7 @@ from .options import Options
 
 _GUEST = ROOT / "lab/guest"
 # Modules that a user loads on purpose, and so does a command in the lab.
-_ON_REQUEST = ["peerdma_xilinx"]
+_ON_REQUEST = ["peerdma_xilinx", "peerdma_v4l2"]
 _LIBRARIES = [
     "ld-linux*.so.?",
     "libc.so.6",

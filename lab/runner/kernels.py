@@ -29,6 +29,8 @@ _SPARE_MODULES = [
     "udmabuf",
     "virt-dma",
     "regmap-mmio",
+    "videobuf2-v4l2",
+    "vivid",
 ]
 
 
