@@ -179,22 +179,11 @@ static int write_run(struct pd_buffer *buf, phys_addr_t phys, const void *data, 
 	return 0;
 }
 
-int peerdma_mapping_write(struct peerdma_mapping *map, u64 offset, const void *data, size_t length)
+static int write_runs(struct pd_buffer *buf, u64 at, const void *data, size_t length)
 {
-	struct pd_buffer *buf = map->buf;
-	u64 at = buf->lead + map->offset + offset;
-	int err;
+	int err = 0;
 
-	if (!buf->source->in_gpu || (!buf->in_bar && !buf->cacheable))
-		return -EOPNOTSUPP;
-	if (!pd_range_ok(offset, length, map->length))
-		return -EINVAL;
-	if (buf->flags & PEERDMA_BUFFER_READ_ONLY)
-		return -EACCES;
-
-	/* Quiesce takes the lock, so the memory is there for as long as it is held. */
-	mutex_lock(&buf->lock);
-	for (err = atomic_read(&buf->revoked) ? -ESTALE : 0; !err && length;) {
+	while (!err && length) {
 		const struct pd_run *run = pd_run_at(buf->runs, buf->nr_runs, at);
 		size_t step = min_t(u64, length, run->offset + run->length - at);
 
@@ -203,6 +192,29 @@ int peerdma_mapping_write(struct peerdma_mapping *map, u64 offset, const void *d
 		data += step;
 		length -= step;
 	}
+	return err;
+}
+
+int peerdma_mapping_write(struct peerdma_mapping *map, u64 offset, const void *data, size_t length)
+{
+	struct pd_buffer *buf = map->buf;
+	int err = 0;
+
+	if (!buf->source->write && !buf->in_bar && !buf->cacheable)
+		return -EOPNOTSUPP;
+	if (!pd_range_ok(offset, length, map->length))
+		return -EINVAL;
+	if (buf->flags & PEERDMA_BUFFER_READ_ONLY)
+		return -EACCES;
+
+	/* Quiesce takes the lock, so the memory is there for as long as it is held. */
+	mutex_lock(&buf->lock);
+	if (atomic_read(&buf->revoked))
+		err = -ESTALE;
+	else if (buf->source->write)
+		buf->source->write(map, offset, data, length);
+	else
+		err = write_runs(buf, buf->lead + map->offset + offset, data, length);
 	mutex_unlock(&buf->lock);
 	return err;
 }

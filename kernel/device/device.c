@@ -246,7 +246,6 @@ EXPORT_SYMBOL_GPL(peerdma_register_device);
 void peerdma_unregister_device(struct peerdma_device *dev)
 {
 	pd_might_call_provider();
-	cdev_device_del(&dev->cdev, &dev->class_dev);
 
 	mutex_lock(&dev->lock);
 	WRITE_ONCE(dev->gone, true);
@@ -257,7 +256,9 @@ void peerdma_unregister_device(struct peerdma_device *dev)
 	pd_queues_close(dev, NULL, -ENODEV);
 	wait_event(dev->wait, !READ_ONCE(dev->nr_active));
 	pd_handles_disconnect(dev);
+	/* A front end's devices may be children of this one. */
 	pd_frontends_remove(dev);
+	cdev_device_del(&dev->cdev, &dev->class_dev);
 	cancel_work_sync(&dev->fail_work);
 	device_unlist(dev);
 

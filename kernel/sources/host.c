@@ -181,7 +181,8 @@ static void host_unmap(struct peerdma_mapping *map)
 
 	if (!hm)
 		return;
-	if (hm->mapped && !map->dev->coherent)
+	/* A client's queue has invalidated each request, and the CPU may have written since. */
+	if (hm->mapped && !map->dev->coherent && !pd_mapping_is_clients(map))
 		dma_sync_sgtable_for_cpu(&map->dev->pdev->dev, &hm->sgt, map->dir);
 	if (hm->mapped)
 		dma_unmap_sgtable(&map->dev->pdev->dev, &hm->sgt, map->dir, PD_DMA_ATTRS);
@@ -276,4 +277,5 @@ const struct pd_source pd_kernel_source = {
 	.map = host_map,
 	.unmap = host_unmap,
 	.sync = host_sync,
+	.write = host_write,
 };

@@ -33,8 +33,15 @@ static void state_changed(struct peerdma_queue *queue)
 	cq->told = queue->error;
 }
 
+static void keep_head(struct peerdma_queue *queue, struct peerdma_request *req, const void *head)
+{
+	memcpy(req->head, head, PEERDMA_MAX_HEAD);
+	req->has_head = true;
+}
+
 static const struct pd_queue_ops client_queue_ops = {
 	.done = done,
+	.keep_head = keep_head,
 	.state_changed = state_changed,
 };
 
@@ -67,6 +74,7 @@ struct peerdma_queue *peerdma_queue_open(struct peerdma_client *client,
 		.frame_size = desc->frame_size,
 		.channel = desc->channel,
 		.flags = desc->flags,
+		.takes_heads = desc->takes_heads && desc->flags & PEERDMA_STREAM_DROP,
 		.waits_for_hooks = true,
 		.fifo = desc->fifo,
 		.joins_packet = desc->joins_packet,
@@ -100,6 +108,9 @@ EXPORT_SYMBOL_GPL(peerdma_queue_open);
 
 int peerdma_queue_submit(struct peerdma_queue *queue, struct peerdma_request *req)
 {
+	if (queue->params.takes_heads && !req->head)
+		return -EINVAL;
+	req->has_head = false;
 	return pd_queue_submit(queue, req);
 }
 EXPORT_SYMBOL_GPL(peerdma_queue_submit);

@@ -173,6 +173,8 @@ int peerdma_client_mmap(struct peerdma_client *client, unsigned int bar, struct 
  * @continued: for packets: the client expects this one to go on in its next request
  * @continues: for packets: the engine gets this request only once the one before has come back with
  *	PEERDMA_FRAME_PARTIAL. Until then peerdma_queue_recall() succeeds, whatever the engine keeps
+ * @has_head: a result in a queue that takes heads: the frame's first bytes are in @head, and not in @map
+ * @head: PEERDMA_MAX_HEAD bytes of the client's; required in such a queue
  */
 struct peerdma_request {
 	struct peerdma_mapping *map;
@@ -193,6 +195,9 @@ struct peerdma_request {
 
 	bool continued;
 	bool continues;
+
+	bool has_head;
+	void *head;
 };
 
 /**
@@ -214,6 +219,8 @@ struct peerdma_queue_ops {
  * @flags: PEERDMA_STREAM_*; on a memory-mapped card, only PEERDMA_STREAM_PLAYBACK for the direction
  * @fifo: as in struct peerdma_queue_params
  * @joins_packet: likewise
+ * @takes_heads: with PEERDMA_STREAM_DROP: the client copies a request's head into its memory. Without
+ *	this, an engine that was armed to drop a frame may drop it although a request has come
  */
 struct peerdma_queue_desc {
 	const struct peerdma_queue_ops *ops;
@@ -223,6 +230,7 @@ struct peerdma_queue_desc {
 	u32 flags;
 	bool fifo;
 	bool joins_packet;
+	bool takes_heads;
 };
 
 /**

@@ -426,13 +426,14 @@ enum peerdma_reason peerdma_mapping_reason(const struct peerdma_mapping *map);
 bool peerdma_mapping_is_gpu_memory(const struct peerdma_mapping *map);
 
 /**
- * peerdma_mapping_write() - have the CPU copy a little into a mapping of cudaMalloc or VMM memory
+ * peerdma_mapping_write() - have the CPU copy a little into a mapping
  * @map: the mapping
  * @offset: in the mapping
  * @data: in the kernel
  * @length: in bytes
  *
- * The bytes are in the GPU when this returns. A cudaFree waits meanwhile. May sleep; not for a hook.
+ * It takes host, cudaMalloc and VMM memory, but no dma-buf. The bytes are in the GPU when this
+ * returns, and a cudaFree waits meanwhile. May sleep; not for a hook.
  *
  * Return: 0, -EINVAL, -EACCES, -ESTALE, -ENOMEM, or -EOPNOTSUPP for other memory.
  */

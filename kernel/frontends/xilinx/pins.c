@@ -25,7 +25,7 @@ bool xil_is_host_memory(const void __user *address)
 
 /*
  * Whether host memory is copied, and not pinned. A card that is not coherent writes only copies,
- * because the end of a pin that was kept would invalidate what the program has written since.
+ * because a read need not begin or end on a cache line.
  */
 bool xil_prefers_copy(struct xil_file *f, size_t length)
 {
