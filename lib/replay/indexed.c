@@ -31,6 +31,7 @@ static int read_header(struct pd_recording *recording, uint64_t size)
 	    header->state > PD_INDEX_FAILED || !header->frame_size ||
 	    header->frame_size > PEERDMA_MAX_FRAME_SIZE ||
 	    header->stream_flags & ~PD_ORIGIN_FLAGS ||
+	    (header->stream_flags & PEERDMA_STREAM_PACKETS && header->frame_size % PD_SLOT_ALIGN) ||
 	    header->format.size > sizeof(header->room_for_format) ||
 	    pd_format_read(&recording->origin.format, &header->format, header->frame_size))
 		return pd_fail_file(recording, PD_INDEX_SUFFIX,
