@@ -103,7 +103,9 @@ static void check_doorbells(struct peerdma_stream *stream, unsigned channel)
 		if (card_counter(channel + XDMA_CH_DOORBELL_NS) != before)
 			answers++;
 	}
-	CHECK(answers > ROUNDS / 2);
+	/* For a card that is not coherent, a worker cleans the slot first, and then rings. */
+	if (device_info(rig.dev).capabilities & PEERDMA_CAN_SKIP_SYNC)
+		CHECK(answers > ROUNDS / 2);
 	CHECK(own_wakes > ROUNDS / 2);
 }
 
