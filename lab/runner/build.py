@@ -6,7 +6,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import apt, kernels, litepcie, modules, programs, python, qemu
+from . import apt, kernels, litepcie, modules, packages, programs, python, qemu
 from .arch import Arch
 from .options import Options
 
@@ -29,6 +29,7 @@ class Parts:
     libcuda: Path | None
     programs: list[Path]
     python: list[Path]  # root folders, if any program is in Python
+    shares: dict[str, Path]  # those of the options, and the packages
 
 
 def _programs(options: Options, product: Path | None, libcuda: Path | None) -> list[Path]:
@@ -70,6 +71,14 @@ def _jansson(arch: Arch) -> Path:
     return files / "usr/lib" / arch.triplet / "libjansson.so.4"
 
 
+def _shares(options: Options) -> dict[str, Path]:
+    if not options.packages:
+        return options.shares
+    arch = options.arch
+    files = packages.root(programs.suite(), arch, options.packages, _userland(arch))
+    return {**options.shares, "packages": files}
+
+
 def everything(options: Options) -> Parts:
     arch = options.arch
     # One apt-get call, and at most one password prompt, before the long builds begin.
@@ -101,4 +110,5 @@ def everything(options: Options) -> Parts:
         libcuda=libcuda,
         programs=_programs(options, product, libcuda),
         python=_python(options, product),
+        shares=_shares(options),
     )

@@ -83,11 +83,11 @@ def _settings(options: Options, parts: Parts) -> str:
         return " ".join(map(kernels.module_name, paths))
 
     stock = names(parts.kernel.stock_modules).split()
-    wanted = ["udmabuf", *(kernels.SHARE_MODULES if options.shares else [])]
+    wanted = ["udmabuf", *(kernels.SHARE_MODULES if parts.shares else [])]
     bound = [str(number) for number, card in enumerate(options.litepcie_cards) if card.bind]
     values = {
         "iommu": options.iommu,
-        "shares": " ".join(options.shares),
+        "shares": " ".join(parts.shares),
         "boot_modules": " ".join(name for name in kernels.BOOT_MODULES if name in stock),
         "stock_modules": " ".join(name for name in wanted if name in stock),
         "gpu_modprobes": "\n".join(options.gpu_modules),

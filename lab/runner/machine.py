@@ -78,12 +78,13 @@ def _board(options: Options, kvm: bool) -> list[str]:
     return words + (_x86_board if options.arch == X86_64 else _arm64_board)(options, kvm)
 
 
-def _shares(options: Options) -> list[str]:
+def _shares(parts: Parts) -> list[str]:
     words = []
-    for number, (name, folder) in enumerate(options.shares.items()):
+    for number, (name, folder) in enumerate(parts.shares.items()):
         path = str(folder).replace(",", ",,")
-        words += ["-fsdev", f"local,id={name},path={path},security_model=none,multidevs=remap"]
-        device = f"virtio-9p-pci,bus=pcie.0,addr={2 + number},disable-legacy=on"
+        spec = f"local,id={name},path={path},security_model=none,multidevs=remap"
+        words += ["-fsdev", spec + ",readonly=on" * (name == "packages")]
+        device = f"virtio-9p-pci,bus=pcie.0,addr=2.{number},multifunction=on,disable-legacy=on"
         words += ["-device", f"{device},fsdev={name},mount_tag={name}"]
     return words
 
@@ -101,7 +102,7 @@ class Machine:
         self._board = _board(options, kvm)
         self.command = [str(parts.qemu), *self._board, *self._connections()]
         self.command += ["-d", "guest_errors", "-D", self._pass_on(log_write)]
-        self.command += [*self._boot_files(options, parts), *_shares(options), *self._drives()]
+        self.command += [*self._boot_files(options, parts), *_shares(parts), *self._drives()]
         self.command += [*self.layout.arguments, *options.qemu]
         self.process = subprocess.Popen(
             self.command,

@@ -35,6 +35,7 @@ class Options:
     tests: bool
     programs: list[Path]
     modules: list[Path]
+    packages: list[str]
     shares: dict[str, Path]  # the name of a folder in the guest's root, to the host's folder
     coverage: Path | None
     timeout: float | None
@@ -66,6 +67,12 @@ def _program(text: str) -> Path:
     if not Path(text).is_file():
         raise argparse.ArgumentTypeError(f"{text} does not exist")
     return Path(text).absolute()
+
+
+def _package(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", text):
+        raise argparse.ArgumentTypeError(f"{text} is not the name of a Debian package")
+    return text
 
 
 def _seconds(text: str) -> float:
@@ -121,6 +128,7 @@ def _add_guest_options(parser: argparse.ArgumentParser) -> None:
         help="add a .c, .py or .sh file",
     )
     add("--module", metavar="DIR", type=_kbuild_folder, action="append", help="build into /modules")
+    add("--package", metavar="NAME", type=_package, action="append", help="add a Debian package")
     add("--share", metavar="DIR", type=_folder, help="mount at /share, and run COMMAND there")
     add("--coverage", metavar="DIR", type=_folder, help="write the product modules' gcov files")
     add("--timeout", metavar="SECONDS", type=_seconds, help="0 is none; default: 600")
@@ -219,6 +227,7 @@ def parse(argv: Sequence[str], needs_command: bool = True) -> Options:
         tests=args.tests,
         programs=args.program or [],
         modules=args.module or [],
+        packages=args.package or [],
         shares={name: getattr(args, name) for name in ("share", "coverage") if getattr(args, name)},
         coverage=args.coverage,
         timeout=args.timeout,
