@@ -16,6 +16,7 @@ static const struct pd_pixels all_pixels[] = {
 	{ "rgba", 32, "ru8", "rgba" },
 	{ "grey10", 16, "ru16_le", "gray10le" },
 	{ "grey12", 16, "ru16_le", "gray12le" },
+	{ "grey14", 16, "ru16_le", "gray14le" },
 	{ "yuyv", 16, "ru8", "yuyv422" },
 	{ "uyvy", 16, "ru8", "uyvy422" },
 	{ "bgr", 24, "ru8", "bgr24" },

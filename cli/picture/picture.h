@@ -7,7 +7,7 @@
 
 /* The formats of pixels.c, and the patterns, for a table of options. */
 #define PICTURE_FORMATS \
-	"grey8|grey10|grey12|grey16|mono10p|mono12p|mono12packed|raw10|raw12|yuyv|uyvy|rgb|bgr|rgba|bgra"
+	"grey8|grey10|grey12|grey14|grey16|mono10p|mono12p|mono12packed|raw10|raw12|yuyv|uyvy|rgb|bgr|rgba|bgra"
 #define BAYER_PATTERNS "rggb|bggr|grbg|gbrg"
 
 struct pixel_format;

@@ -22,21 +22,14 @@ struct pixel_format {
 
 /* The first of each size is the default, unless it is packed. */
 static const struct pixel_format formats[] = {
-	{ "grey8", 8, 1, BYTES, { 0 } },
-	{ "grey16", 16, 1, BYTES, { 1 } },
-	{ "grey10", 16, 1, BITS, { 2 } },
-	{ "grey12", 16, 1, BITS, { 4 } },
-	{ "mono10p", 10, 1, BITS, { 2 } },
-	{ "mono12p", 12, 1, BITS, { 4 } },
-	{ "mono12packed", 12, 1, HIGH_BYTES, { 2 }, 2 },
-	{ "raw10", 10, 1, HIGH_BYTES, { 1 }, 4 },
-	{ "raw12", 12, 1, HIGH_BYTES, { 1 }, 2 },
-	{ "yuyv", 16, 3, YUV, { 0, 1, 3 }, 2 },
-	{ "uyvy", 16, 3, YUV, { 1, 0, 2 }, 2 },
-	{ "rgb", 24, 3, BYTES, { 0, 1, 2 } },
-	{ "bgr", 24, 3, BYTES, { 2, 1, 0 } },
-	{ "rgba", 32, 3, BYTES, { 0, 1, 2 } },
-	{ "bgra", 32, 3, BYTES, { 2, 1, 0 } },
+	{ "grey8", 8, 1, BYTES, { 0 } },	  { "grey16", 16, 1, BYTES, { 1 } },
+	{ "grey10", 16, 1, BITS, { 2 } },	  { "grey12", 16, 1, BITS, { 4 } },
+	{ "grey14", 16, 1, BITS, { 6 } },	  { "mono10p", 10, 1, BITS, { 2 } },
+	{ "mono12p", 12, 1, BITS, { 4 } },	  { "mono12packed", 12, 1, HIGH_BYTES, { 2 }, 2 },
+	{ "raw10", 10, 1, HIGH_BYTES, { 1 }, 4 }, { "raw12", 12, 1, HIGH_BYTES, { 1 }, 2 },
+	{ "yuyv", 16, 3, YUV, { 0, 1, 3 }, 2 },	  { "uyvy", 16, 3, YUV, { 1, 0, 2 }, 2 },
+	{ "rgb", 24, 3, BYTES, { 0, 1, 2 } },	  { "bgr", 24, 3, BYTES, { 2, 1, 0 } },
+	{ "rgba", 32, 3, BYTES, { 0, 1, 2 } },	  { "bgra", 32, 3, BYTES, { 2, 1, 0 } },
 };
 
 static const struct pixel_format *find_format(const char *name, const struct frame_size *size)

@@ -124,7 +124,7 @@ def origin_of(device: _native.Handle) -> Origin | None:
     shape = (*extents, 0)[: (*extents, 0).index(0)]
     if not shape and height and size // height % sample == 0:
         row, shape = size // height // sample, (height, width, *_DEPTHS.get(pixels, ()))
-        is_plain = sample == (2 if pixels in ("grey10", "grey12", "grey16") else 1)
+        is_plain = sample == (2 if pixels in ("grey10", "grey12", "grey14", "grey16") else 1)
         if not is_plain or not (pixels.startswith("grey") or pixels in _DEPTHS):
             shape = (height, row)
     elif not shape:

@@ -38,6 +38,7 @@ def in_threes(second, low):
 FORMATS = {
     "grey10": (2, 10, in_words(10)),
     "grey12": (2, 12, in_words(12)),
+    "grey14": (2, 14, in_words(14)),
     "mono10p": (1.25, 10, low_bits_first(10)),
     "mono12p": (1.5, 12, low_bits_first(12)),
     "raw10": (1.25, 10, raw10),
