@@ -1,15 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* peerdma bind and unbind: moving a PCI function between its own driver and one of ours. */
 #include <limits.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "bind/bind.h"
 #include "bind/csr.h"
 #include "sysfs.h"
+#include "system.h"
 
 struct binding {
 	struct pci_function fn;
@@ -27,14 +25,10 @@ static __attribute__((noreturn)) void refuse_address(const struct command *comma
 
 static int load_driver(const char *driver)
 {
-	char *argv[] = { "modprobe", (char *)driver, NULL };
 	char folder[PATH_MAX];
-	pid_t pid;
 
 	snprintf(folder, sizeof(folder), PCI_BUS "/drivers/%s", driver);
-	if (access(folder, F_OK) && !posix_spawnp(&pid, argv[0], NULL, NULL, argv, environ))
-		waitpid(pid, NULL, 0);
-	if (access(folder, F_OK))
+	if (!load_module(driver, folder))
 		return complain("the module %s cannot be loaded; install peerdma's modules",
 				driver);
 	return 0;

@@ -111,6 +111,7 @@ int run_status(const struct command *command, char **argv);
 int run_doctor(const struct command *command, char **argv);
 int run_capture(const struct command *command, char **argv);
 int run_play(const struct command *command, char **argv);
+int run_video(const struct command *command, char **argv);
 int run_copy(const struct command *command, char **argv);
 int run_reg(const struct command *command, char **argv);
 int run_irq(const struct command *command, char **argv);

@@ -14,6 +14,7 @@ static const struct command commands[] = {
 	{ "doctor", "check this machine, and say how to mend it", run_doctor },
 	{ "capture", "stream frames from a device into GPU or host memory", run_capture },
 	{ "play", "stream frames from GPU or host memory to a device", run_play },
+	{ "video", "make a capture channel a V4L2 camera, and print its node", run_video },
 	{ "copy", "copy between a file and a card's own memory", run_copy },
 	{ "reg", "read or write a register of a card's logic", run_reg },
 	{ "irq", "wait for an interrupt of a card's logic", run_irq },

@@ -10,6 +10,7 @@ configure_file(
   configuration: {'helpers': helpers},
   install_dir: 'lib/udev/rules.d',
 )
+install_data('72-peerdma-video.rules', install_dir: 'lib/udev/rules.d')
 install_data('write-cdi', install_dir: helpers)
 install_data('modules-load.conf', rename: 'peerdma.conf', install_dir: 'lib/modules-load.d')
 install_data(

@@ -2,56 +2,16 @@
 /* A binding that lasts over a boot: a udev rule that runs peerdma bind when Linux finds the card.
  */
 #include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "../sysfs.h"
+#include "../system.h"
 #include "bind.h"
 
-#define RULE "/etc/udev/rules.d/70-peerdma-%s.rules"
+#define RULE RULES "/70-peerdma-%s.rules"
 #define MAP "/etc/peerdma/%s.csr"
-/* Any other character could mean something to udev. */
-#define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._+-"
-
-/* A file that replaces @path whole, or not at all. */
-struct draft {
-	char path[96], name[104];
-	FILE *file;
-};
-
-static bool draft_begin(struct draft *d)
-{
-	mode_t mask = umask(022);
-
-	for (char *slash = d->path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-		*slash = '\0';
-		mkdir(d->path, 0755);
-	}
-	snprintf(d->name, sizeof(d->name), "%s.new", d->path);
-	d->file = fopen(d->name, "we");
-	umask(mask);
-	return d->file;
-}
-
-static int draft_end(struct draft *d, bool is_good)
-{
-	int cause;
-
-	if (d->file) {
-		is_good =
-			is_good && !fflush(d->file) && !ferror(d->file) && !fsync(fileno(d->file));
-		is_good = !fclose(d->file) && is_good && !rename(d->name, d->path);
-	}
-	if (d->file && is_good)
-		return 0;
-	cause = errno;
-	unlink(d->name);
-	return complain("cannot write %s: %s; the card is bound only until the next boot", d->path,
-			strerror(cause));
-}
 
 /* The user's file may be in a build folder, or on a disk that is not mounted at boot. */
 static int keep_map(const char *address, const char *csr)
@@ -78,11 +38,7 @@ int rule_write(const struct pci_function *fn, const char *driver, const char *cs
 	char program[PATH_MAX], name[NAME_SIZE];
 	struct draft d = { 0 };
 
-	if (!realpath("/proc/self/exe", program) || program[strspn(program, PLAIN)])
-		return complain(
-			"udev cannot run this program from where it is; install it, and run "
-			"that one");
-	if (csr && keep_map(fn->address, csr))
+	if (program_for_udev(program) || (csr && keep_map(fn->address, csr)))
 		return EXIT_FAILURE;
 	snprintf(d.path, sizeof(d.path), RULE, fn->address);
 	if (!draft_begin(&d))

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "../sysfs.h"
+#include "../video/video.h"
 #include "doctor.h"
 
 #define MODULES "/lib/modules"
@@ -27,8 +28,8 @@ struct module {
 	bool legible;	     /* the file can be read, and is not compressed */
 };
 
-/* Looks for peerdma.ko in @folder's modules.dep, as modprobe does. */
-static bool find_installed(const char *folder, char path[PATH_MAX])
+/* Looks in @folder's modules.dep, as modprobe does. */
+static bool find_installed(const char *folder, const char *name, char path[PATH_MAX])
 {
 	FILE *file = sysfs_open(folder, "modules.dep");
 	char *line = NULL;
@@ -39,7 +40,7 @@ static bool find_installed(const char *folder, char path[PATH_MAX])
 		return false;
 	while (!*path && getline(&line, &room, file) > 0) {
 		line[strcspn(line, ":")] = 0;
-		if (!strncmp(basename(line), MODULE_FILE, strlen(MODULE_FILE)))
+		if (!strncmp(basename(line), name, strlen(name)))
 			append(path, PATH_MAX, "%s/%s", folder, line);
 	}
 	free(line);
@@ -55,7 +56,7 @@ static void list_kernels_that_have_it(char *list, size_t size)
 	*list = 0;
 	if (!glob(MODULES "/*", 0, NULL, &folders))
 		for (size_t i = 0; i < folders.gl_pathc; i++)
-			if (find_installed(folders.gl_pathv[i], path))
+			if (find_installed(folders.gl_pathv[i], MODULE_FILE, path))
 				append(list, size, "%s%s", *list ? ", " : "",
 				       basename(folders.gl_pathv[i]));
 	globfree(&folders);
@@ -70,7 +71,7 @@ static void check_loaded(struct report *r, struct module *module)
 	snprintf(folder, sizeof(folder), MODULES "/%s", system.release);
 	snprintf(vermagic, sizeof(vermagic), "vermagic=%s ", system.release);
 	module->loaded = !access("/sys/module/peerdma", F_OK);
-	if (find_installed(folder, module->path))
+	if (find_installed(folder, MODULE_FILE, module->path))
 		module->legible =
 			!strcmp(basename(module->path), MODULE_FILE) && !access(module->path, R_OK);
 
@@ -168,10 +169,42 @@ static void check_signature(struct report *r, const struct module *module)
 		check_end(r, VERDICT_OK, "the kernel shows no demand for signed modules");
 }
 
+/* The module is optional, so its absence fails nothing. */
+static void check_video(struct report *r)
+{
+	char folder[128], path[PATH_MAX], other[PATH_MAX];
+	struct utsname system;
+	bool is_installed, is_loaded = !access(VIDEO_PARAMETERS, F_OK);
+
+	uname(&system);
+	snprintf(folder, sizeof(folder), MODULES "/%s", system.release);
+	is_installed = find_installed(folder, VIDEO_MODULE ".ko", path);
+
+	check_begin(r, "module.video");
+	fact_text(r, "path", path);
+	if (is_loaded)
+		check_end(r, VERDICT_OK, VIDEO_MODULE ".ko is loaded");
+	else if (!find_installed(folder, "videobuf2-v4l2.ko", other) &&
+		 !sysfs_contains(folder, "modules.builtin", "/videobuf2-v4l2.ko"))
+		check_end(
+			r, VERDICT_SKIPPED,
+			"this kernel's videobuf2 is not installed, so there can be no video nodes; "
+			"install its extra modules, or a kernel with CONFIG_VIDEOBUF2_V4L2");
+	else if (!is_installed)
+		check_end(r, VERDICT_SKIPPED,
+			  VIDEO_MODULE
+			  ".ko is not installed, so there can be no video nodes; " REBUILD);
+	else
+		check_end(r, VERDICT_OK,
+			  VIDEO_MODULE ".ko is installed, and peerdma video loads it");
+}
+
 void examine_module(struct doctor *d)
 {
 	struct module module = { 0 };
 
 	check_loaded(&d->report, &module);
 	check_signature(&d->report, &module);
+	if (module.loaded)
+		check_video(&d->report);
 }

@@ -2,6 +2,7 @@
 /* The status as JSON. Its keys are public: see docs/command.md. */
 #include <math.h>
 
+#include "../video/video.h"
 #include "status.h"
 
 static int show_holder(const struct peerdma_holder *holder, void *arg)
@@ -23,6 +24,8 @@ static int show_holder(const struct peerdma_holder *holder, void *arg)
 
 static void show_device(struct json *json, const struct seen_device *device)
 {
+	struct video_node node;
+
 	json_open(json, NULL, '{');
 	json_text(json, "name", device->info.name);
 	json_text(json, "address", device->info.address);
@@ -31,6 +34,14 @@ static void show_device(struct json *json, const struct seen_device *device)
 	json_count(json, "in_quarantine", device->state.quarantined);
 	json_bool(json, "polled", device->state.polled);
 	json_bool(json, "shows_streams", device->shows_streams);
+	json_open(json, "video_nodes", '[');
+	for (size_t i = 0; video_node_at(device->info.name, i, &node); i++) {
+		json_open(json, NULL, '{');
+		json_text(json, "node", node.path);
+		json_count(json, "channel", node.channel);
+		json_close(json, '}');
+	}
+	json_close(json, ']');
 	json_close(json, '}');
 }
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "../video/video.h"
 #include "status.h"
 
 #define DEVICE_ROW "%-12s %-13s %-8s %5s  %s\n"
@@ -37,6 +38,17 @@ static void show_device(const struct seen_device *device)
 			 ", shows its streams only to the group of its node");
 	printf(DEVICE_ROW, device->info.name, device->info.address, health_name(state->health),
 	       count_text(state->openers, users), notes);
+}
+
+static void show_video_nodes(const struct snapshot *s)
+{
+	const char *gap = "\n";
+	struct video_node node;
+
+	for (size_t i = 0; i < s->device_count; i++)
+		for (size_t k = 0; video_node_at(s->devices[i].info.name, k, &node); k++, gap = "")
+			printf("%s%s is channel %u of %s\n", gap, node.path, node.channel,
+			       s->devices[i].info.name);
 }
 
 static void show_stream(const char *device, const struct peerdma_stream_status *stream)
@@ -93,6 +105,7 @@ int show_table(const struct snapshot *s)
 		printf("\n" DEVICE_ROW, "DEVICE", "ADDRESS", "STATE", "USERS", "DRIVER");
 	for (size_t i = 0; i < s->device_count; i++)
 		show_device(&s->devices[i]);
+	show_video_nodes(s);
 
 	if (s->stream_count)
 		printf("\n" STREAM_ROW, "DEVICE", "CHANNEL", "STATE", "FRAMES/S", "RATE", "LOST",

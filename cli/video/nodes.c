@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: MIT
+/* Finding a card's video nodes, which sysfs shows as its children. */
+#include <glob.h>
+#include <string.h>
+
+#include "../card-state.h"
+#include "../sysfs.h"
+#include "video.h"
+
+/* Returns false after the last. */
+bool video_node_at(const char *device, size_t index, struct video_node *node)
+{
+	glob_t folders = { 0 };
+	char pattern[128];
+	bool found;
+
+	snprintf(pattern, sizeof(pattern), CARD_FOLDER "%s/video[0-9]*", device);
+	glob(pattern, 0, NULL, &folders);
+	found = index < folders.gl_pathc;
+	if (found) {
+		snprintf(node->path, sizeof(node->path), "/dev/%s",
+			 basename(folders.gl_pathv[index]));
+		node->channel = (unsigned)sysfs_number(folders.gl_pathv[index], "channel");
+	}
+	globfree(&folders);
+	return found;
+}
+
+bool video_node_of(const char *device, unsigned channel, struct video_node *node)
+{
+	for (size_t i = 0; video_node_at(device, i, node); i++)
+		if (node->channel == channel)
+			return true;
+	return false;
+}
