@@ -121,6 +121,39 @@ a_permanent_name_and_xilinxs_nodes_reach_the_group() {
 	cdi_lists core=/dev/peerdma xdma0=/dev/peerdma-xdma0
 }
 
+# The two rules stand for systemd's, which give each camera to the user at the seat.
+a_permanent_video_node_has_its_cards_permissions() {
+	link=/dev/v4l/by-id/peerdma-xdma0-video0
+	mkdir -p /run/udev/rules.d
+	echo 'SUBSYSTEM=="video4linux", TAG+="uaccess"' >/run/udev/rules.d/70-seat.rules
+	echo 'TAG=="uaccess", ENV{FOR_THE_SEAT}="1"' >/run/udev/rules.d/73-seat.rules
+	expect 0 peerdma video xdma0 --frame-size 640x480x2 --format yuyv --permanent
+	expect 0 udevadm settle
+	expect 0 rmmod peerdma-v4l2
+	unload_modules
+	expect 0 udevadm control --reload
+	load_modules
+	expect 0 udevadm settle
+	expect 0 stat -L -c '%U %G %a' $link
+	has out 'root peerdma 660'
+	expect 0 udevadm info $link
+	! grep FOR_THE_SEAT out || fail "whoever sits at the machine would get the node"
+
+	echo 'SUBSYSTEM=="peerdma", OWNER="outsider", GROUP="root", MODE="0600"' >/run/udev/rules.d/70-seat.rules
+	expect 0 udevadm control --reload
+	expect 0 peerdma rescan xdma0
+	expect 0 udevadm settle
+	expect 0 stat -L -c '%U %G %a' $link
+	has out 'outsider root 600'
+
+	rm -r /run/udev/rules.d
+	expect 0 peerdma video xdma0 --remove
+	expect 0 udevadm control --reload
+	expect 0 rmmod peerdma-v4l2
+	unload_modules
+	load_modules
+}
+
 an_outside_program_builds_and_runs() {
 	expect 0 as member "cc -o capture $examples/capture.c \$(pkg-config --cflags --libs peerdma)"
 	expect 0 as member ./capture
@@ -169,4 +202,5 @@ nothing_is_left() {
 in_use='a_member_of_the_group_captures_and_nobody_else a_member_pins_more_than_others_may
 	a_whole_device_stays_with_root the_cdi_file_follows_the_nodes
 	a_permanent_name_and_xilinxs_nodes_reach_the_group an_outside_program_builds_and_runs
-	libgdrapi_is_there_only_for_those_who_ask an_outside_driver_builds_and_loads'
+	a_permanent_video_node_has_its_cards_permissions libgdrapi_is_there_only_for_those_who_ask
+	an_outside_driver_builds_and_loads'

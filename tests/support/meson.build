@@ -8,7 +8,7 @@ support = declare_dependency(
 lab_support = declare_dependency(
   link_whole: static_library(
     'lab-support',
-    'lab.c',
+    ['lab.c', 'camera.c'],
     include_directories: lab_include,
     dependencies: peerdma,
     build_by_default: false,

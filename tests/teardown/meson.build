@@ -15,6 +15,7 @@ foreach name : teardown_programs
   guest_tests += executable(
     name,
     (name.startswith('test-') ? name.split('test-')[1] : name) + '.c',
+    name == 'test-matrix' ? ['matrix-video.c'] : [],
     link_with: teardown_rig,
     dependencies: lab_support,
     build_by_default: false,
@@ -39,6 +40,10 @@ in_place = ' '.join([
   'descriptor_outlives_owner driver_unbind module_unload function_reset pcie_nonfatal_error',
   'pcie_fatal_error',
 ])
+video_in_place = ' '.join([
+  'video_stream_off video_close video_cuda_free_or_munmap video_dmabuf_invalidation',
+  'video_process_kill video_node_removal video_driver_unbind video_module_unload',
+])
 
 boots += [
   ['teardown', 'quick', rig, misuse + ['test-hazards', 'STRIDE=13 test-matrix']],
@@ -46,11 +51,15 @@ boots += [
   ['teardown-iommu-off', 'quick', rig + ['--iommu', 'off'],
    ['test-cards', 'test-arming', 'STRIDE=29 FIRST=2 test-matrix']],
   ['teardown-sanitizer', 'quick', sanitized + ['--cpus', '1'],
-   ['test-hazards', 'test-fail-nth', 'TEARDOWNS=200 test-random']],
+   ['test-hazards', 'test-fail-nth', 'TEARDOWNS=200 test-random',
+    'STRIDE=11 test-matrix ' + video_in_place]],
 
   ['teardown-sanitizer-all', 'slow', sanitized, hostile + misuse + ['STRIDE=7 test-matrix ' + in_place]],
   ['teardown-sanitizer-removal', 'slow', sanitized,
    ['STRIDE=7 test-matrix surprise_removal orderly_removal']],
+  ['teardown-sanitizer-video', 'slow', sanitized, ['test-matrix video_function_reset ' + video_in_place]],
+  ['teardown-sanitizer-video-removal', 'slow', sanitized,
+   ['test-matrix video_surprise_removal video_orderly_removal']],
   ['teardown-random', 'slow', sanitized, ['TEARDOWNS=100000 SECONDS=1200 test-random']],
   ['teardown-long', 'slow', rig,
    ['CYCLES=1000000 test-orders pin_cycles_leave_kernel_memory_flat', 'ROUNDS=20 test-fuzz',
@@ -72,7 +81,7 @@ foreach iommu : ['strict', 'off']
   ]
 endforeach
 boots += [['teardown-litepcie-sanitizer', 'slow', litepcie + ['--kernel', 'debug'],
-           ['STRIDE=5 test-matrix ' + in_place]]]
+           ['STRIDE=5 test-matrix ' + in_place + ' ' + video_in_place]]]
 
 test('teardown-model', find_program('test-model'), suite: 'quick', timeout: 1800)
 test(
