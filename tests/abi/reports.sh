@@ -23,6 +23,7 @@ peerdma capture xdma0 --frame-size 64K >/dev/null &
 until peerdma status --json | grep -q '"age_seconds": [0-9]'; do
 	kill -0 $!
 done
+peerdma video xdma0 --frame-size 64x64x1 >/dev/null
 report status
 kill $!
 wait

@@ -142,6 +142,10 @@ RULES = [
         {"peerdma": "peerdma bind 05:00.0 --driver xdma --name xdma1; peerdma"},
     ),
     Rule("peerdma copy", in_guest, {"4K": "4K; peerdma unbind xdma1"}, "Copied 4096 bytes"),
+    Rule("sudo peerdma video .* --remove", in_guest, {"--remove": "--remove; rmmod peerdma-v4l2"}),
+    Rule("sudo peerdma video", in_guest, prints="/dev/video0"),
+    Rule("ffmpeg -f v4l2", by_test("tests/video/test-video-tools", "-f v4l2 -i")),
+    Rule("gst-launch-1.0", by_test("tests/video/test-video-tools", "gst-launch-1.0 v4l2src")),
     Rule("sudo peerdma rescan", in_guest, prints="is camera under"),
     Rule("peerdma reg camera 0x0$", in_guest, prints="0x6c616278"),
     # The lab's logic raises an interrupt at this register, and lowers it at the next.
@@ -182,7 +186,7 @@ RULES = [
     Rule("peerdma doctor.* --transfer", in_guest, prints="transfer.gpu"),
     Rule("peerdma play.* --loop", in_guest, {"--loop": "--loop -n 3"}),
     # The guest's modprobe is BusyBox's, which fails on this list.
-    Rule("sudo modprobe -r", in_guest, {"modprobe -r": "rmmod"}),
+    Rule("sudo modprobe -r", in_guest, {"sudo modprobe -r": "modprobe peerdma-v4l2; rmmod"}),
     Rule("(sudo )?(peerdma|modprobe) ", in_guest),
     # Sysfs and tracefs.
     # A use of the card ends the fence that its reset leaves.
@@ -201,6 +205,7 @@ RULES = [
     # The lab.
     Rule("lab/run .* COMMAND$", in_shared_guest, {"COMMAND": "true"}),
     Rule("lab/run .* -- capture$", in_shared_guest, prints=FRAME),
+    Rule("lab/run .*v4l2-cuda", in_shared_guest, prints="is on the GPU"),
     Rule("lab/run .*nvme-read", in_shared_guest, prints="and match"),
     Rule("lab/run .* --frames 100 ", in_shared_guest, {" 100 ": " 3 "}, CHECKED),
     Rule("lab/run ", in_shared_guest),
