@@ -157,31 +157,29 @@ class Index:
         self._log.run(["apt-get", "-q", *self._options, "update", "--error-on=any"])
         stamp.touch()
 
-    def depends(self, package: str) -> list[str]:
-        """Return the names that a package depends on, taking the first of any alternatives."""
-        record = output(["apt-cache", *self._options, "show", "--no-all-versions", package])
+    def depends(self, *packages: str) -> list[str]:
+        """Return the names that packages depend on, taking the first of any alternatives."""
+        record = output(["apt-cache", *self._options, "show", "--no-all-versions", *packages])
         fields = re.findall(r"^(?:Pre-)?Depends: (.*)", record, re.MULTILINE)
         return [re.split(r"[ :]", item)[0] for field in fields for item in field.split(", ")]
 
     def libraries(self, packages: Iterable[str]) -> set[str]:
         """Return the libraries that these packages need, directly or through each other."""
         found: set[str] = set()
-        pending = list(packages)
+        pending = set(packages)
         while pending:
-            needs = {name for name in self.depends(pending.pop()) if name.startswith("lib")}
-            pending += needs - found
-            found |= needs
+            pending = {name for name in self.depends(*pending) if "lib" in name} - found
+            found |= pending
         return found
 
-    def download(self, package: str, folder: Path) -> Path:
-        """Download a binary package into a folder, and return the file."""
-        self._log.run(["apt-get", "-q", *self._options, "download", package], cwd=folder)
-        return next(folder.glob(f"{package}_*.deb"))
-
     def unpack(self, package: str, folder: Path) -> None:
-        deb = self.download(package, folder)
-        self._log.run(["dpkg-deb", "--extract", deb, folder])
-        deb.unlink()
+        self.unpack_all([package], folder)
+
+    def unpack_all(self, packages: Iterable[str], folder: Path) -> None:
+        self._log.run(["apt-get", "-q", *self._options, "download", *packages], cwd=folder)
+        for deb in sorted(folder.glob("*.deb")):
+            self._log.run(["dpkg-deb", "--extract", deb, folder])
+            deb.unlink()
 
     def unpack_source(self, package: str, tree: Path) -> None:
         """Unpack a source package as the new folder tree, with Debian's patches applied."""

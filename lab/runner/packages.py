@@ -20,8 +20,7 @@ def root(suite: str, arch: Arch, names: Sequence[str], userland: Path) -> Path:
 
     def build(folder: Path, log: Log) -> None:
         with apt.Archive(suite, arch.debian).open(log) as index:
-            for package in sorted({*names, *index.libraries(names)} - _OF_THE_GUEST):
-                index.unpack(package, folder)
+            index.unpack_all({*names, *index.libraries(names)} - _OF_THE_GUEST, folder)
         libraries = folder / "usr/lib" / arch.triplet
         for place in (folder, userland):
             if (place / "lib" / arch.triplet).exists():
@@ -31,4 +30,4 @@ def root(suite: str, arch: Arch, names: Sequence[str], userland: Path) -> Path:
             (libraries / path.name).symlink_to(path.relative_to(libraries))
 
     title = f"unpacking {', '.join(names)} for the guest"
-    return cache.entry("guest-packages", [suite, arch, sorted(names), userland], title, build, keep=6)
+    return cache.entry("guest-programs", [suite, arch, sorted(names), userland], title, build, keep=6)

@@ -10,7 +10,7 @@ from . import apt, cache, programs, sources
 from .arch import HOST, Arch
 from .host import JOBS, Log
 
-_OTHER_PACKAGES = ("python3-numpy", "zlib1g")
+_OTHER_PACKAGES = ("python3-numpy",)
 _SITE = "usr/lib/python3/dist-packages"
 # Every boot copies all files into the guest's memory.
 _UNWANTED = shutil.ignore_patterns("test", "tests", "f2py", "distutils", "include", "*.a", "*.pyi")
@@ -23,8 +23,7 @@ def _unpack(suite: str, arch: Arch) -> Path:
         with apt.Archive(suite, arch.debian).open(log) as index:
             python = next(name for name in index.depends("python3") if name.startswith("python3."))
             packages = [f"{python}-minimal", f"lib{python}-stdlib", *_OTHER_PACKAGES]
-            for package in sorted({*packages, *index.libraries(packages)}):
-                index.unpack(package, folder)
+            index.unpack_all({*packages, *index.libraries(packages)}, folder)
 
     title = f"unpacking Python and NumPy ({suite}, {arch.debian})"
     return cache.entry("package", [suite, arch, _OTHER_PACKAGES], title, build, keep=24)
