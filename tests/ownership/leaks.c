@@ -58,6 +58,22 @@ static void record_many(unsigned long count)
 	}
 }
 
+static void *do_nothing(void *unused)
+{
+	return unused;
+}
+
+/* glibc keeps a stack for each thread that ever ran at one time, which depends on their timing. */
+static void fill_stack_cache(void)
+{
+	pthread_t threads[4];
+
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		OK(pthread_create(&threads[i], NULL, do_nothing, NULL));
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		OK(pthread_join(threads[i], NULL));
+}
+
 CASE(a_close_alone_leaves_nothing_behind)
 {
 	unsigned long count = setting("RUNS", 240);
@@ -68,6 +84,7 @@ CASE(a_close_alone_leaves_nothing_behind)
 	/* The soft device's threads would reserve addresses for arenas of their own. */
 	CHECK(mallopt(M_ARENA_MAX, 1));
 	record_many(24);
+	fill_stack_cache();
 	fds = descriptors();
 	addresses = mapped_kib();
 	heap = mallinfo2().uordblks;
