@@ -47,10 +47,15 @@ subdir('lint')
 alias_target('guest-tests', guest_tests)
 
 foreach boot : boots
+  # kernel-coverage adds these counts up, and so need not repeat the boot.
+  counts = []
+  if boot[1] == 'slow' and boot[2].contains('debug') and not boot[2].contains('--bare')
+    counts = ['--coverage', meson.build_root() / 'coverage' / boot[0]]
+  endif
   test(
     boot[0],
     lab_run,
-    args: ['--tests', '--timeout', '1500'] + boot[2] + ['--', 'run-each'] + boot[3],
+    args: ['--tests', '--timeout', '1500'] + boot[2] + counts + ['--', 'run-each'] + boot[3],
     workdir: source_root,
     suite: boot[1],
     timeout: 3600,

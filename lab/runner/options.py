@@ -7,6 +7,7 @@ import argparse
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,6 +53,12 @@ def _folder(text: str) -> Path:
     if not Path(text).is_dir():
         raise argparse.ArgumentTypeError(f"{text} is not a folder")
     return Path(text).resolve()
+
+
+def _new_folder(text: str) -> Path:
+    with suppress(OSError):
+        Path(text).mkdir(parents=True)
+    return _folder(text)
 
 
 def _kbuild_folder(text: str) -> Path:
@@ -130,7 +137,7 @@ def _add_guest_options(parser: argparse.ArgumentParser) -> None:
     add("--module", metavar="DIR", type=_kbuild_folder, action="append", help="build into /modules")
     add("--package", metavar="NAME", type=_package, action="append", help="add a Debian package")
     add("--share", metavar="DIR", type=_folder, help="mount at /share, and run COMMAND there")
-    add("--coverage", metavar="DIR", type=_folder, help="write the product modules' gcov files")
+    add("--coverage", metavar="DIR", type=_new_folder, help="write the product modules' gcov files")
     add("--timeout", metavar="SECONDS", type=_seconds, help="0 is none; default: 600")
     add("--verbose", action="store_true", help="copy the kernel's log to standard error")
 

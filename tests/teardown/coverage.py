@@ -8,31 +8,38 @@ import argparse
 import json
 import subprocess
 import sys
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 REQUIRED_PERCENT = 90
-# It runs long, and reaches nothing that its short form does not.
-LEFT_OUT = "teardown-random"
+# These run long, and reach nothing in the kernel that their short forms do not.
+LEFT_OUT = ("teardown-random", "ownership-matrix", "ownership-python")
 
 # For each file, whether each of its lines has run.
 Lines = dict[str, dict[int, bool]]
 
 
-def run_boots(build: Path, results: Path) -> list[Path]:
+def is_current(folder: Path) -> bool:
+    """Whether a boot has left counts there since kernel/ was last changed."""
+    changed = max(path.stat().st_mtime for path in (ROOT / "kernel").rglob("*.[ch]"))
+    return any(path.stat().st_mtime > changed for path in folder.rglob("*.gcda"))
+
+
+def run_boots(build: Path) -> list[Path]:
     listing = subprocess.check_output(["meson", "introspect", "--tests", build])
     folders = []
     for test in json.loads(listing):
         program, *arguments = test["cmd"]
         ours = program.endswith("lab/run") and "--bare" not in arguments
-        if ours and "debug" in arguments and test["name"] != LEFT_OUT:
-            folders.append(results / test["name"])
-            folders[-1].mkdir()
-            print(f"# {test['name']}", flush=True)
-            if subprocess.call([program, "--coverage", folders[-1], *arguments], cwd=ROOT):
-                sys.exit(f"{test['name']} failed, so its coverage does not count")
+        if not ours or "debug" not in arguments or test["name"] in LEFT_OUT:
+            continue
+        folders.append(build.resolve() / "coverage" / test["name"])
+        if is_current(folders[-1]):
+            continue
+        print(f"# {test['name']}", flush=True)
+        if subprocess.call([program, "--coverage", folders[-1], *arguments], cwd=ROOT):
+            sys.exit(f"{test['name']} failed, so its coverage does not count")
     return folders
 
 
@@ -60,8 +67,7 @@ def main() -> int:
     source.add_argument("--build", type=Path, help="run the tests of this Meson build folder")
     source.add_argument("--counts", type=Path, nargs="+", help="folders from lab/run --coverage")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as results:
-        lines = read_counts(options.counts or run_boots(options.build, Path(results)))
+    lines = read_counts(options.counts or run_boots(options.build))
     if not lines:
         sys.exit("there are no counts; make them with lab/run --kernel debug --coverage DIR")
 

@@ -89,5 +89,7 @@ test(
   find_program('coverage.py'),
   args: ['--build', meson.build_root()],
   suite: 'slow',
+  is_parallel: false,
+  priority: -1,
   timeout: 4 * 3600,
 )
