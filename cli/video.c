@@ -142,12 +142,19 @@ static int add_node(const struct video *v)
 	return err ? refuse(v, err) : 0;
 }
 
-/* udev does the same whenever the node comes back, but not every system has udev. */
+/*
+ * A card needs reading and writing, but V4L2 captures with either, so one alone is not passed on.
+ * udev does the same whenever the node comes back, but not every system has udev.
+ */
 static int copy_permissions(const char *from, const char *to)
 {
 	struct stat card;
+	mode_t writers;
 
-	if (!stat(from, &card) && (chown(to, card.st_uid, card.st_gid) || chmod(to, card.st_mode)))
+	if (stat(from, &card))
+		return 0;
+	writers = card.st_mode & card.st_mode >> 1 & (S_IWUSR | S_IWGRP | S_IWOTH);
+	if (chown(to, card.st_uid, card.st_gid) || chmod(to, writers | writers << 1))
 		return complain(
 			"cannot give %s the permissions of %s: %s; in a container, run this "
 			"on the host",

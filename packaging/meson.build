@@ -4,14 +4,15 @@
 
 helpers = get_option('prefix') / get_option('libexecdir') / 'peerdma'
 
-configure_file(
-  input: '60-peerdma.rules.in',
-  output: '60-peerdma.rules',
-  configuration: {'helpers': helpers},
-  install_dir: 'lib/udev/rules.d',
-)
-install_data('72-peerdma-video.rules', install_dir: 'lib/udev/rules.d')
-install_data('write-cdi', install_dir: helpers)
+foreach rules : ['60-peerdma.rules', '72-peerdma-video.rules']
+  configure_file(
+    input: rules + '.in',
+    output: rules,
+    configuration: {'helpers': helpers},
+    install_dir: 'lib/udev/rules.d',
+  )
+endforeach
+install_data('video-permissions', 'write-cdi', install_dir: helpers)
 install_data('modules-load.conf', rename: 'peerdma.conf', install_dir: 'lib/modules-load.d')
 install_data(
   'completion.bash',

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT
 /* The first rule, where V4L2 makes it hard. The teardown matrix has each ending. */
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "rig.h"
 
@@ -173,6 +176,24 @@ CASE(stream_off_succeeds_only_when_the_engine_has_let_go)
 	}
 }
 
+CASE(that_holds_if_a_part_is_unmapped_and_for_an_exported_buffer)
+{
+	struct v4l2_exportbuffer export = { V4L2_BUF_TYPE_VIDEO_CAPTURE, .flags = O_RDWR };
+	uint32_t before = start_in_silence(HOST);
+
+	for (unsigned i = 0; i < BUFFERS; i++)
+		OK(munmap(buffers[i] + FRAME / 2, FRAME / 2));
+	EQ(camera_stop(&camera), -EBUSY);
+	end_silence(before);
+	close_video();
+
+	start_in_silence(MMAP);
+	OK(camera_call(&camera, VIDIOC_EXPBUF, &export));
+	EQ(camera_stop(&camera), -EBUSY);
+	end_silence(before);
+	close_video();
+}
+
 CASE(the_nodes_own_buffers_hold_nobody_up)
 {
 	uint32_t before = start_in_silence(MMAP);
@@ -260,6 +281,35 @@ CASE(or_ends_or_is_killed)
 		CHECK(system_status().quarantined);
 		end_silence(resets());
 	}
+}
+
+static void *queue_first(void *unused)
+{
+	CHECK(camera_queue(&camera, 0, buffers[0], 0));
+	return unused;
+}
+
+CASE(a_page_that_never_comes_holds_no_unbind_up)
+{
+	int faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC);
+	const char *address = pci_find(0x10ee, 0x7024, XDMA);
+	struct uffdio_register range = { .mode = UFFDIO_REGISTER_MODE_MISSING };
+	struct uffd_msg fault;
+	pthread_t thread;
+
+	open_video(XDMA, HOST, "");
+	range.range = (struct uffdio_range){ (uintptr_t)buffers[0], ALLOCATION };
+	OK(ioctl(faults, UFFDIO_API, &(struct uffdio_api){ UFFD_API }));
+	OK(ioctl(faults, UFFDIO_REGISTER, &range));
+	OK(pthread_create(&thread, NULL, queue_first, NULL));
+	EQ(read(faults, &fault, sizeof(fault)), sizeof(fault));
+
+	OK(shell("cd /sys/bus/pci/drivers/peerdma-xdma; (echo %1$s >unbind; echo %1$s >bind; "
+		 "touch /tmp/rebound) &",
+		 address));
+	EVENTUALLY(!unlink("/tmp/rebound"));
+	OK(close(faults));
+	OK(pthread_join(thread, NULL));
 }
 
 CASE(an_engine_that_never_stops_is_fenced_before_stream_off_succeeds)

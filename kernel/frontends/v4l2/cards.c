@@ -15,6 +15,8 @@ struct choice {
 	struct vid_config config;
 };
 
+struct workqueue_struct *vid_wq;
+
 /* For both lists, and each card's nodes. It is taken outside a node's lock. */
 static DEFINE_MUTEX(cards_lock);
 static LIST_HEAD(cards);
@@ -213,6 +215,9 @@ static struct peerdma_frontend frontend = {
 
 static int __init vid_init(void)
 {
+	vid_wq = alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
+	if (!vid_wq)
+		return -ENOMEM;
 	peerdma_register_frontend(&frontend);
 	return 0;
 }
@@ -226,6 +231,7 @@ static void __exit vid_exit(void)
 	while (!list_empty(&choices))
 		forget(list_first_entry(&choices, struct choice, list), true);
 	mutex_unlock(&cards_lock);
+	destroy_workqueue(vid_wq);
 }
 module_exit(vid_exit);
 

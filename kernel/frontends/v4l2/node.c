@@ -175,22 +175,22 @@ static const struct v4l2_ioctl_ops ioctl_ops = {
 	.vidioc_streamoff = stream_off,
 };
 
-/* End the stream and free the buffers, unless they are another file's. NULL stands for any. */
-static void release_buffers(struct vid_node *node, const void *file)
+static void release_buffers(struct vid_node *node)
 {
-	mutex_lock(&node->lock);
-	if (!file || file == node->vb2.owner) {
-		vb2_queue_release(&node->vb2);
-		node->vb2.owner = NULL;
-		vid_pins_drop(node);
-	}
-	mutex_unlock(&node->lock);
+	vb2_queue_release(&node->vb2);
+	node->vb2.owner = NULL;
+	vid_pins_drop(node);
 }
 
 static int release_file(struct file *file)
 {
-	release_buffers(node_of(file), file->private_data);
-	vid_pins_await_kept(node_of(file), file->private_data);
+	struct vid_node *node = node_of(file);
+
+	mutex_lock(&node->lock);
+	if (node->vb2.owner == file->private_data)
+		release_buffers(node);
+	mutex_unlock(&node->lock);
+	vid_pins_await_kept(node, file->private_data);
 	return v4l2_fh_release(file);
 }
 
@@ -249,6 +249,23 @@ static int register_node(struct vid_node *node)
 	return video_register_device(vdev, VFL_TYPE_VIDEO, -1);
 }
 
+/* Called with the node's lock, which it drops. */
+static void finish_removal(struct vid_node *node)
+{
+	release_buffers(node);
+	mutex_unlock(&node->lock);
+	cancel_work_sync(&node->error_work);
+	put_device(&node->vdev.dev);
+}
+
+static void removal_work(struct work_struct *work)
+{
+	struct vid_node *node = container_of(work, struct vid_node, removal_work);
+
+	mutex_lock(&node->lock);
+	finish_removal(node);
+}
+
 /* The caller of this and the next guards the card's list. */
 struct vid_node *vid_node_create(struct vid_card *card, const struct vid_config *config)
 {
@@ -266,6 +283,7 @@ struct vid_node *vid_node_create(struct vid_card *card, const struct vid_config 
 	mutex_init(&node->lock);
 	INIT_LIST_HEAD(&node->pins);
 	INIT_LIST_HEAD(&node->kept);
+	INIT_WORK(&node->removal_work, removal_work);
 
 	err = vid_stream_init(node) ?: register_node(node);
 	if (err) {
@@ -283,7 +301,10 @@ void vid_node_destroy(struct vid_node *node)
 	list_del(&node->list);
 	get_device(&node->vdev.dev);
 	video_unregister_device(&node->vdev);
-	release_buffers(node, NULL);
-	cancel_work_sync(&node->error_work);
-	put_device(&node->vdev.dev);
+
+	/* An ioctl can wait for a program's page without end, and must not hold an unbind up. */
+	if (mutex_trylock(&node->lock))
+		finish_removal(node);
+	else
+		queue_work(vid_wq, &node->removal_work);
 }

@@ -33,8 +33,7 @@ static void pin_free(struct kref *ref)
 {
 	struct vid_pin *pin = container_of(ref, struct vid_pin, ref);
 
-	if (pin->mm)
-		mmdrop(pin->mm);
+	mmdrop(pin->mm);
 	if (pin->memory)
 		vid_memory_put(pin->memory);
 	kfree(pin);
@@ -54,16 +53,25 @@ static void pin_put(struct vid_pin *pin)
 	kref_put(&pin->ref, pin_free);
 }
 
-static bool check_revoked(struct vid_pin *pin)
+static bool is_revoked(struct vid_pin *pin)
 {
-	pin->is_revoked = peerdma_mapping_check(pin->map) == -ESTALE;
-	return pin->is_revoked;
+	return peerdma_mapping_check(pin->map) == -ESTALE;
+}
+
+/* Host memory is revoked when a part of it goes or it moves, so the program may still have it. */
+static bool may_be_reused(struct vid_pin *pin)
+{
+	if (pin->memory)
+		return atomic_read(&pin->memory->exports);
+	return peerdma_mapping_reason(pin->map) != PEERDMA_REASON_GPU_FREE;
 }
 
 static void pin_drop(struct vid_node *node, struct vid_pin *pin)
 {
+	bool must_tell = may_be_reused(pin);
+
 	node->nr_pins--;
-	if (peerdma_unmap(pin->map) && !pin->memory && !pin->is_revoked)
+	if (peerdma_unmap(pin->map) && must_tell)
 		list_move(&pin->list, &node->kept);
 	else
 		pin_put(pin);
@@ -151,8 +159,6 @@ static int map_buffer(struct vid_node *node, struct vid_pin *pin, struct vb2_buf
 	if (vb->memory == VB2_MEMORY_MMAP)
 		return map_kernel_memory(node, pin, vid_memory_get(vb->planes[0].mem_priv));
 
-	pin->mm = current->mm;
-	mmgrab(pin->mm);
 	err = map_program_memory(node, pin, vb->planes[0].dbuf);
 	if (err != -EINVAL || vb->memory != VB2_MEMORY_USERPTR || !is_host_memory(pin->key))
 		return err;
@@ -160,6 +166,7 @@ static int map_buffer(struct vid_node *node, struct vid_pin *pin, struct vb2_buf
 	/* V4L2 lets a program pass what malloc() gives. */
 	vid_explain(node, 0, "the card cannot write at %#lx, so frames are copied; align it to a page",
 		    pin->key);
+	pin->bounces = true;
 	return map_kernel_memory(node, pin, vid_memory_alloc(node->vb2.dev, node->buffer_size));
 }
 
@@ -193,6 +200,8 @@ static struct vid_pin *pin_create(struct vid_node *node, struct vb2_buffer *vb, 
 	kref_init(&pin->ref);
 	init_completion(&pin->released);
 	pin->key = key;
+	pin->mm = current->mm;
+	mmgrab(pin->mm);
 	pin->file = node->vb2.owner;
 
 	trim(node, MAX_PINS - 1);
@@ -225,9 +234,9 @@ struct vid_pin *vid_pin_get(struct vid_node *node, struct vb2_buffer *vb)
 	struct vid_pin *pin, *next;
 
 	list_for_each_entry_safe(pin, next, &node->pins, list) {
-		if (pin->key != key || (pin->mm && pin->mm != current->mm))
+		if (pin->key != key || pin->mm != current->mm)
 			continue;
-		if (!check_revoked(pin)) {
+		if (!is_revoked(pin)) {
 			list_move(&pin->list, &node->pins);
 			return pin;
 		}
@@ -243,9 +252,11 @@ int vid_pin_deliver(struct vid_pin *pin, const struct peerdma_request *req)
 	size_t head = req->has_head ? min_t(u64, req->moved, PEERDMA_MAX_HEAD) : 0;
 	int err = head ? peerdma_mapping_write(pin->map, 0, req->head, head) : 0;
 
-	if (err || check_revoked(pin))
+	if (err || is_revoked(pin))
 		return err ?: -ESTALE;
-	if (!pin->mm || !pin->memory)
+	if (head && pin->memory)
+		vid_memory_show_importers(pin->memory);
+	if (!pin->bounces)
 		return 0;
 	return pin->mm != current->mm ||
 	       copy_to_user((void __user *)pin->key, pin->memory->address, req->moved) ? -EFAULT : 0;
@@ -262,9 +273,6 @@ void vid_pins_drop(struct vid_node *node)
 		if (pin->users)
 			return;
 
-	/* A program need not wait for memory that it has freed. Only now can that be told. */
-	list_for_each_entry(pin, &node->pins, list)
-		check_revoked(pin);
 	/* This waits for the engine once, and not once for each pin. */
 	peerdma_client_close(node->client);
 	node->client = NULL;

@@ -63,7 +63,7 @@ static void run_ended(void *priv, int error)
 	spin_lock_irqsave(&node->state_lock, flags);
 	node->error = node->error ?: error;
 	spin_unlock_irqrestore(&node->state_lock, flags);
-	schedule_work(&node->error_work);
+	queue_work(vid_wq, &node->error_work);
 }
 
 /* V4L2 shows a loss only as a skip in the numbers, so one of unknown size skips one. */

@@ -45,6 +45,7 @@ struct vid_node {
 	unsigned int nr_pins;
 	struct list_head kept;		/* pins of programs' memory that the engine has not let go of */
 
+	struct work_struct removal_work;
 	struct work_struct error_work;
 	spinlock_t state_lock;		/* what follows; interrupts off */
 	struct list_head active;	/* buffers that videobuf2 has handed to us */
@@ -57,9 +58,12 @@ struct vid_node {
 /* Pages of the kernel's: an MMAP buffer, or a bounce buffer. */
 struct vid_memory {
 	refcount_t users;		/* videobuf2, each CPU mapping and dma-buf, and each pin */
-	atomic_t shared;		/* CPU mappings and dma-bufs */
+	atomic_t mappings;
+	atomic_t exports;
 	void *address;
 	size_t size;
+	struct mutex lock;		/* the list */
+	struct list_head importers;	/* the devices that have it mapped through a dma-buf */
 };
 
 /* A buffer's memory, mapped for the card. */
@@ -70,10 +74,10 @@ struct vid_pin {
 	struct peerdma_mapping *map;
 	unsigned int users;		/* buffers that are prepared with it */
 	unsigned long key;		/* the USERPTR, or the address of the dma_buf or vid_memory */
-	struct mm_struct *mm;		/* of the program whose memory it is; NULL for MMAP */
-	struct vid_memory *memory;	/* for MMAP, or to bounce a USERPTR */
+	struct mm_struct *mm;		/* of the program that queued it */
+	struct vid_memory *memory;	/* for MMAP, or to bounce */
+	bool bounces;			/* the card cannot write the USERPTR */
 	const void *file;		/* the v4l2_fh that queued it */
-	bool is_revoked;		/* at the last check */
 	bool is_reported;		/* it is kept, and VIDIOC_STREAMOFF has said so */
 };
 
@@ -97,6 +101,9 @@ static inline struct device *vid_function(struct vid_card *card)
 	return peerdma_device_class_dev(card->dev)->parent;
 }
 
+/* cards.c */
+extern struct workqueue_struct *vid_wq;
+
 /* node.c */
 struct vid_node *vid_node_create(struct vid_card *card, const struct vid_config *config);
 void vid_node_destroy(struct vid_node *node);
@@ -116,7 +123,12 @@ void vid_pins_await_kept(struct vid_node *node, const void *file);
 /* memory.c */
 extern const struct vb2_mem_ops vid_mem_ops;
 struct vid_memory *vid_memory_alloc(struct device *dev, size_t size);
+int vid_memory_mmap(struct vid_memory *memory, struct vm_area_struct *vma);
 struct vid_memory *vid_memory_get(struct vid_memory *memory);
 void vid_memory_put(struct vid_memory *memory);
+
+/* export.c */
+struct dma_buf *vid_memory_export(struct vid_memory *memory, unsigned long flags);
+void vid_memory_show_importers(struct vid_memory *memory);
 
 #endif
