@@ -30,4 +30,6 @@ def root(suite: str, arch: Arch, names: Sequence[str], userland: Path) -> Path:
             (libraries / path.name).symlink_to(path.relative_to(libraries))
 
     title = f"unpacking {', '.join(names)} for the guest"
-    return cache.entry("guest-programs", [suite, arch, sorted(names), userland], title, build, keep=6)
+    return cache.entry(
+        "guest-programs", [suite, arch, sorted(names), userland], title, build, keep=6
+    )
