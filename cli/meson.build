@@ -21,7 +21,7 @@ peerdma_command = executable(
   files('doctor/safety.c', 'doctor/sources.c', 'doctor/transfer.c', 'doctor/trial.c'),
   files('picture/file.c', 'picture/pixels.c'),
   files('status/json.c', 'status/prometheus.c', 'status/table.c'),
-  files('video/formats.c', 'video/nodes.c'),
+  files('video/arguments.c', 'video/formats.c', 'video/nodes.c'),
   cli_parts,
   pci_function_source,
   c_args: jansson.found() ? ['-DHAVE_JANSSON'] : [],

@@ -11,39 +11,57 @@ static const char *const patterns[] = { NULL, "rggb", "bggr", "grbg", "gbrg" };
 
 static const struct format {
 	const char *name;
+	const char *depth; /* as --frame-size has it */
 	const char *codes[ARRAY_SIZE(patterns)];
+	const char *others[2]; /* FFmpeg's and GStreamer's names */
 	bool is_yuv;
 } formats[] = {
-	{ "grey8", { "GREY", "RGGB", "BA81", "GRBG", "GBRG" } },
-	{ "grey10", { "Y10", "RG10", "BG10", "BA10", "GB10" } },
-	{ "grey12", { "Y12", "RG12", "BG12", "BA12", "GB12" } },
-	{ "grey14", { "Y14", "RG14", "BG14", "GR14", "GB14" } },
-	{ "grey16", { "Y16", "RG16", "BYR2", "GR16", "GB16" } },
-	{ "raw10", { "Y10P", "pRAA", "pBAA", "pgAA", "pGAA" } },
-	{ "raw12", { "Y12P", "pRCC", "pBCC", "pgCC", "pGCC" } },
+	{ "grey8", "1", { "GREY", "RGGB", "BA81", "GRBG", "GBRG" } },
+	{ "grey10", "2", { "Y10", "RG10", "BG10", "BA10", "GB10" }, { "grey10le" } },
+	{ "grey12", "2", { "Y12", "RG12", "BG12", "BA12", "GB12" }, { "grey12le" } },
+	{ "grey14", "2", { "Y14", "RG14", "BG14", "GR14", "GB14" }, { "grey14le" } },
+	{ "grey16", "2", { "Y16", "RG16", "BYR2", "GR16", "GB16" }, { "grey16le", "grey16_le" } },
+	{ "raw10", "1.25", { "Y10P", "pRAA", "pBAA", "pgAA", "pGAA" } },
+	{ "raw12", "1.5", { "Y12P", "pRCC", "pBCC", "pgCC", "pGCC" } },
 	/* V4L2 has no codes for GenICam's packings, so these three are ours. */
-	{ "mono10p", { "M10p" } },
-	{ "mono12p", { "M12p" } },
-	{ "mono12packed", { "M12G" } },
-	{ "yuyv", { "YUYV" }, true },
-	{ "uyvy", { "UYVY" }, true },
-	{ "rgb", { "RGB3" } },
-	{ "bgr", { "BGR3" } },
-	{ "rgba", { "AB24" } },
-	{ "bgra", { "AR24" } },
+	{ "mono10p", "1.25", { "M10p" } },
+	{ "mono12p", "1.5", { "M12p" } },
+	{ "mono12packed", "1.5", { "M12G" } },
+	{ "yuyv", "2", { "YUYV" }, { "yuyv422", "yuy2" }, true },
+	{ "uyvy", "2", { "UYVY" }, { "uyvy422" }, true },
+	{ "rgb", "3", { "RGB3" }, { "rgb24" } },
+	{ "bgr", "3", { "BGR3" }, { "bgr24" } },
+	{ "rgba", "4", { "AB24" } },
+	{ "bgra", "4", { "AR24" } },
 };
 
 #define for_each_format(f) \
 	for (const struct format *f = formats; f < formats + ARRAY_SIZE(formats); f++)
 
-/* In Bayer codes, the case of a letter can be all that differs. */
-static bool is_code(const char *word, const char *code)
+/* In the codes of packed Bayer pixels, the case of a letter can be all that differs. */
+static bool is_same(const char *word, const char *name)
 {
-	return code && !(*code == 'p' ? strcmp : strcasecmp)(word, code);
+	return name && !(*name == 'p' ? strcmp : strcasecmp)(word, name);
 }
 
-/* Turn what the user has typed into a name and a Bayer pattern. It may be one of V4L2's codes. */
-const char *video_read_format(struct picture *p)
+/* Returns the index in patterns[], or 0. */
+static size_t find_pattern(const char *name)
+{
+	size_t i = ARRAY_SIZE(patterns) - 1;
+
+	while (i && !is_same(name ?: "", patterns[i]))
+		i--;
+	return i;
+}
+
+const char *video_read_bayer(struct picture *p)
+{
+	p->bayer = patterns[find_pattern(p->bayer)];
+	return p->bayer ? NULL : "is none of " BAYER_PATTERNS;
+}
+
+/* Turn what the user has typed into a name and a Bayer pattern, and give the bytes in a pixel. */
+const char *video_read_format(struct picture *p, const char **depth)
 {
 	char word[16];
 
@@ -53,13 +71,17 @@ const char *video_read_format(struct picture *p)
 
 	for_each_format(f)
 	{
+		bool is_named = is_same(word, f->name) || is_same(word, f->others[0]) ||
+				is_same(word, f->others[1]);
+
 		for (size_t i = 0; i < ARRAY_SIZE(patterns); i++) {
-			if (strcasecmp(word, f->name) != 0 && !is_code(word, f->codes[i]))
+			if (!is_named && !is_same(word, f->codes[i]))
 				continue;
-			if (i && p->bayer && strcmp(p->bayer, patterns[i]) != 0)
+			if (i && p->bayer && p->bayer != patterns[i])
 				return "has another pattern than --bayer; give only one of them";
 			p->format_name = f->name;
 			p->bayer = p->bayer ?: patterns[i];
+			*depth = f->depth;
 			return NULL;
 		}
 	}
@@ -69,10 +91,8 @@ const char *video_read_format(struct picture *p)
 /* For a picture that pixels_prepare() has accepted. */
 const char *video_find_format(const struct picture *p, struct video_format *format)
 {
-	size_t pattern = 0;
+	size_t pattern = find_pattern(p->bayer);
 
-	while (p->bayer && strcmp(p->bayer, patterns[pattern] ?: "") != 0)
-		pattern++;
 	for_each_format(f)
 	{
 		const char *code = f->codes[pattern];

@@ -2,6 +2,8 @@
 /* Finding a card's video nodes, which sysfs shows as its children. */
 #include <glob.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include "../card-state.h"
 #include "../sysfs.h"
@@ -32,4 +34,19 @@ bool video_node_of(const char *device, unsigned channel, struct video_node *node
 		if (node->channel == channel)
 			return true;
 	return false;
+}
+
+/* For a node's path, or a link to it. */
+bool video_node_find(const char *path, char device[static 64], unsigned *channel)
+{
+	char folder[64], parent[64];
+	struct stat node;
+
+	if (stat(path, &node) || !S_ISCHR(node.st_mode))
+		return false;
+	snprintf(folder, sizeof(folder), "/sys/dev/char/%u:%u", major(node.st_rdev),
+		 minor(node.st_rdev));
+	*channel = (unsigned)sysfs_number(folder, "channel");
+	return sysfs_link(folder, "device", parent, sizeof(parent)) &&
+	       sscanf(parent, "peerdma-%55s", device) == 1;
 }

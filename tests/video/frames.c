@@ -112,6 +112,7 @@ CASE(a_short_or_long_frame_has_the_error_flag)
 	}
 	check_whole(next());
 	close_video();
+	OK(shell("dmesg | grep -q 'frame of 32768 bytes, and the node has 65536'"));
 }
 
 static void open_triggered(enum card card, enum kind kind)
@@ -149,6 +150,22 @@ CASE(frames_that_found_no_buffer_are_counted_by_the_sequence)
 		EQ(check_whole(after), number + 6);
 		close_triggered();
 	}
+}
+
+CASE(a_long_frame_is_no_lost_frame)
+{
+	uint32_t sequence;
+
+	open_triggered(XDMA, MMAP);
+	trigger();
+	sequence = next().sequence;
+	set_source(XDMA_CH_FRAME_SIZE, 2 * FRAME);
+	for (unsigned i = 1; i < BUFFERS; i++) {
+		queue(i);
+		trigger();
+		EQ(next().sequence, sequence + i);
+	}
+	close_triggered();
 }
 
 /* The engine has been armed to drop the frame by then, and a real card keeps that descriptor. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The first rule, where V4L2 makes it hard. The teardown matrix has each ending. */
 #include <fcntl.h>
+#include <glob.h>
 #include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <signal.h>
@@ -114,6 +115,16 @@ CASE(mmap_buffers_stop_at_a_quarter_of_the_memory)
 	close_video();
 }
 
+CASE(one_greedy_program_leaves_buffers_for_another)
+{
+	struct v4l2_requestbuffers request = { 256, V4L2_BUF_TYPE_VIDEO_CAPTURE, V4L2_MEMORY_MMAP };
+
+	camera = camera_open("xdma0 --frame-size 3840x2160x4", V4L2_MEMORY_MMAP, 0);
+	OK(camera_call(&camera, VIDIOC_REQBUFS, &request));
+	CHECK(request.count >= BUFFERS);
+	camera_open("xdma0 --frame-size 3840x2160x4 --channel 1", V4L2_MEMORY_MMAP, BUFFERS);
+}
+
 CASE(a_mapping_and_an_export_outlive_their_node)
 {
 	struct v4l2_exportbuffer export = { V4L2_BUF_TYPE_VIDEO_CAPTURE, .flags = O_RDWR };
@@ -158,6 +169,7 @@ static void end_silence(uint32_t resets_before)
 {
 	set_source(XDMA_CH_FLAGS, 0);
 	EVENTUALLY(!system_status().quarantined);
+	CHECK(is_bus_master(pci_find(0x10ee, 0x7024, REAL_XDMA)));
 	EQ(resets(), resets_before);
 }
 
@@ -234,9 +246,22 @@ static void *close_and_reuse(void *unused)
 	return unused;
 }
 
-static void await_a_waiting_close(void)
+/* With no shell, whose copy of the descriptor would keep the file open for a moment. */
+static bool a_close_is_waiting(void)
 {
-	EVENTUALLY(is_closed || !shell("grep -qs vid_pins_await_kept /proc/[0-9]*/task/*/wchan"));
+	glob_t tasks = { 0 };
+	bool found = false;
+
+	glob("/proc/[0-9]*/task/*/wchan", 0, NULL, &tasks);
+	for (size_t i = 0; !found && i < tasks.gl_pathc; i++) {
+		int fd = open(tasks.gl_pathv[i], O_RDONLY);
+		char name[64] = "";
+
+		found = read(fd, name, sizeof(name) - 1) > 0 && strstr(name, "vid_pins_await_kept");
+		close(fd);
+	}
+	globfree(&tasks);
+	return found;
 }
 
 CASE(a_close_waits_for_the_engine)
@@ -245,7 +270,7 @@ CASE(a_close_waits_for_the_engine)
 	pthread_t thread;
 
 	OK(pthread_create(&thread, NULL, close_and_reuse, NULL));
-	await_a_waiting_close();
+	EVENTUALLY(is_closed || a_close_is_waiting());
 	end_silence(before);
 	OK(pthread_join(thread, NULL));
 	CHECK(buffers[0][0] == 'c' && !memcmp(buffers[0], buffers[0] + 1, FRAME - 1));
@@ -274,7 +299,7 @@ CASE(or_ends_or_is_killed)
 			_exit(kills ? close(camera.fd) : 0);
 		}
 		if (kills) {
-			await_a_waiting_close();
+			EVENTUALLY(is_closed || a_close_is_waiting());
 			OK(kill(child, SIGTERM));
 		}
 		EQ(wait_for(child), kills ? 128 + SIGTERM : 0);

@@ -16,7 +16,7 @@
 #define MEMORY_GFP GFP_KERNEL_ACCOUNT
 #endif
 
-/* FFmpeg asks for 256 buffers of any size, so all nodes together stop at a quarter of the memory. */
+/* All nodes together stop at a quarter of the memory. */
 static atomic_long_t pages_in_use;
 
 static gfp_t zone_for(struct device *dev)
@@ -44,6 +44,7 @@ struct vid_memory *vid_memory_alloc(struct device *dev, size_t size)
 	if (memory->address)
 		return memory;
 	vid_memory_put(memory);
+	dev_info_ratelimited(dev, "no memory for a video buffer; ask for fewer, or use USERPTR\n");
 	return NULL;
 }
 

@@ -6,6 +6,7 @@
 #include "video.h"
 
 #define MISFITS (PEERDMA_FRAME_SHORT | PEERDMA_FRAME_LONG | PEERDMA_FRAME_PARTIAL)
+#define MIN_BUFFERS 4UL
 
 static struct vid_buffer *to_buffer(struct vb2_buffer *vb)
 {
@@ -66,12 +67,12 @@ static void run_ended(void *priv, int error)
 	queue_work(vid_wq, &node->error_work);
 }
 
-/* V4L2 shows a loss only as a skip in the numbers, so one of unknown size skips one. */
+/* Before a whole frame, V4L2 can show a loss only as a skip, so one of unknown size skips one. */
 static u32 sequence_of(struct vid_node *node, const struct peerdma_request *req)
 {
 	u32 doubts = PEERDMA_FRAME_GAP | (node->config.drops ? PEERDMA_FRAME_STARVED : 0);
 
-	if (node->has_frames && req->flags & doubts && !req->lost)
+	if (node->has_frames && req->flags & doubts && !(req->flags & MISFITS) && !req->lost)
 		node->skipped++;
 	node->has_frames = true;
 	return req->sequence + node->skipped;
@@ -137,11 +138,16 @@ static int queue_setup(struct vb2_queue *vb2, unsigned int *buffers, unsigned in
 		       unsigned int sizes[], struct device *devices[])
 {
 	struct vid_node *node = vb2_get_drv_priv(vb2);
+	unsigned long share = totalram_pages() / 32 / PFN_UP(node->buffer_size);
 
 	if (*planes)
 		return *planes == 1 && sizes[0] >= node->buffer_size ? 0 : -EINVAL;
 	*planes = 1;
 	sizes[0] = node->buffer_size;
+
+	/* FFmpeg asks for 256 buffers of any size, which would leave other nodes none. */
+	if (vb2->memory == VB2_MEMORY_MMAP)
+		*buffers = min_t(u64, *buffers, max(share, MIN_BUFFERS));
 	return 0;
 }
 
@@ -166,6 +172,10 @@ static void buffer_finish(struct vb2_buffer *vb)
 	if (!vb2_is_streaming(vb->vb2_queue))
 		return;
 
+	if (buf->req.flags & MISFITS)
+		vid_explain(node, 0, "the card sent a frame of %s%llu bytes, and the node has %u; check --frame-size",
+			    buf->req.flags & PEERDMA_FRAME_LONG ? "more than " : "", buf->req.moved,
+			    node->frame_size);
 	if (vid_pin_deliver(buf->pin, &buf->req))
 		vb->state = VB2_BUF_STATE_ERROR;
 	spin_lock_irq(&node->state_lock);
