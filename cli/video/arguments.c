@@ -52,7 +52,7 @@ static double read_picture(struct video *v, const char *size)
 	if (v->size.bytes % v->size.height)
 		usage_error(v->command, "V4L2 needs each row to begin on a byte; give --pitch");
 	p->pitch = v->size.bytes / v->size.height;
-	if ((p->pitch + 3) / 4 * 4 * p->height > MAX_FRAME)
+	if (v->size.bytes > MAX_FRAME)
 		usage_error(v->command,
 			    "a video frame has up to 1 GiB; use peerdma capture for more");
 	return bytes;

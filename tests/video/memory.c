@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The first rule, where V4L2 makes it hard. The teardown matrix has each ending. */
 #include <fcntl.h>
-#include <glob.h>
 #include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <signal.h>
@@ -246,31 +245,30 @@ static void *close_and_reuse(void *unused)
 	return unused;
 }
 
-/* With no shell, whose copy of the descriptor would keep the file open for a moment. */
-static bool a_close_is_waiting(void)
+static int open_log_at_its_end(void)
 {
-	glob_t tasks = { 0 };
-	bool found = false;
+	int log = open("/dev/kmsg", O_RDONLY | O_NONBLOCK);
 
-	glob("/proc/[0-9]*/task/*/wchan", 0, NULL, &tasks);
-	for (size_t i = 0; !found && i < tasks.gl_pathc; i++) {
-		int fd = open(tasks.gl_pathv[i], O_RDONLY);
-		char name[64] = "";
+	OK(lseek(log, 0, SEEK_END));
+	return log;
+}
 
-		found = read(fd, name, sizeof(name) - 1) > 0 && strstr(name, "vid_pins_await_kept");
-		close(fd);
-	}
-	globfree(&tasks);
-	return found;
+/* With no shell, whose copy of the descriptor would keep the node open for a moment. */
+static bool says_that_a_close_waits(int log)
+{
+	char line[1024] = "";
+
+	return read(log, line, sizeof(line) - 1) > 0 && strstr(line, "a close waits");
 }
 
 CASE(a_close_waits_for_the_engine)
 {
 	uint32_t before = start_in_silence(HOST);
+	int log = open_log_at_its_end();
 	pthread_t thread;
 
 	OK(pthread_create(&thread, NULL, close_and_reuse, NULL));
-	EVENTUALLY(is_closed || a_close_is_waiting());
+	EVENTUALLY(is_closed || says_that_a_close_waits(log));
 	end_silence(before);
 	OK(pthread_join(thread, NULL));
 	CHECK(buffers[0][0] == 'c' && !memcmp(buffers[0], buffers[0] + 1, FRAME - 1));
@@ -289,6 +287,7 @@ CASE(unless_the_program_has_been_told)
 CASE(or_ends_or_is_killed)
 {
 	for (int kills = 0; kills <= 1; kills++) {
+		int log = open_log_at_its_end();
 		pid_t child;
 
 		open_video(REAL_XDMA, MMAP, "");
@@ -299,7 +298,7 @@ CASE(or_ends_or_is_killed)
 			_exit(kills ? close(camera.fd) : 0);
 		}
 		if (kills) {
-			EVENTUALLY(is_closed || a_close_is_waiting());
+			EVENTUALLY(says_that_a_close_waits(log));
 			OK(kill(child, SIGTERM));
 		}
 		EQ(wait_for(child), kills ? 128 + SIGTERM : 0);

@@ -19,7 +19,7 @@ video_cards = ['--card', 'c2h=2', '--card', 'real', '--card', 'litepcie', '--app
 video = video_cards + ['--package', 'v4l-utils']
 video_tests = ['test-video', 'test-video-compliance']
 video_tools = video_cards
-foreach name : ['ffmpeg', 'gstreamer1.0-tools', 'gstreamer1.0-plugins-good']
+foreach name : ['ffmpeg', 'gstreamer1.0-tools', 'gstreamer1.0-plugins-base', 'gstreamer1.0-plugins-good']
   video_tools += ['--package', name]
 endforeach
 

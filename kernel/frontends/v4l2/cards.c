@@ -106,7 +106,7 @@ static int set_add(const char *text, const struct kernel_param *param)
 	if (!c->width || !c->height || c->pitch < c->width ||
 	    !c->interval.numerator != !c->interval.denominator)
 		return -EINVAL;
-	if (round_up((u64)c->pitch, sizeof(u32)) * c->height > SZ_1G)
+	if ((u64)c->pitch * c->height > SZ_1G)
 		return -E2BIG;
 
 	mutex_lock(&cards_lock);

@@ -278,8 +278,7 @@ struct vid_node *vid_node_create(struct vid_card *card, const struct vid_config 
 	node->config = *config;
 	node->frame_size = config->pitch * config->height;
 	node->alignment = max_t(u32, ENGINE_WORD, peerdma_device_describe(card->dev)->alignment);
-	/* GStreamer copies a frame into a buffer of this size, with rows of whole 32-bit words. */
-	node->buffer_size = round_up(round_up(config->pitch, sizeof(u32)) * config->height,
+	node->buffer_size = round_up(node->frame_size,
 				     max_t(u32, node->alignment, dma_get_cache_alignment()));
 	mutex_init(&node->lock);
 	INIT_LIST_HEAD(&node->pins);
