@@ -108,10 +108,17 @@ EXPORT_SYMBOL_GPL(peerdma_queue_open);
 
 int peerdma_queue_submit(struct peerdma_queue *queue, struct peerdma_request *req)
 {
+	int err;
+
 	if (queue->params.takes_heads && !req->head)
 		return -EINVAL;
 	req->has_head = false;
-	return pd_queue_submit(queue, req);
+	err = pd_queue_submit(queue, req);
+
+	/* A frame that comes after this call must find the request, and not be dropped. */
+	if (!err && queue->cleans && queue->params.flags & PEERDMA_STREAM_DROP)
+		flush_work(&queue->sync_work);
+	return err;
 }
 EXPORT_SYMBOL_GPL(peerdma_queue_submit);
 

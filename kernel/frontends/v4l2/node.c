@@ -194,12 +194,19 @@ static int release_file(struct file *file)
 	return v4l2_fh_release(file);
 }
 
+/* Linux 5.10's videobuf2 leaves this out for an epoll that asks for its events only later. */
+static __poll_t poll_file(struct file *file, poll_table *wait)
+{
+	poll_wait(file, &node_of(file)->vb2.done_wq, wait);
+	return vb2_fop_poll(file, wait);
+}
+
 static const struct v4l2_file_operations file_ops = {
 	.owner = THIS_MODULE,
 	.open = v4l2_fh_open,
 	.release = release_file,
 	.unlocked_ioctl = video_ioctl2,
-	.poll = vb2_fop_poll,
+	.poll = poll_file,
 	.mmap = vb2_fop_mmap,
 };
 
@@ -223,7 +230,7 @@ static void node_free(struct video_device *vdev)
 	kfree(node);
 }
 
-static int register_node(struct vid_node *node)
+static int publish_node(struct vid_node *node)
 {
 	struct device *parent = peerdma_device_class_dev(node->card->dev);
 	struct video_device *vdev = &node->vdev;
@@ -285,7 +292,7 @@ struct vid_node *vid_node_create(struct vid_card *card, const struct vid_config 
 	INIT_LIST_HEAD(&node->kept);
 	INIT_WORK(&node->removal_work, removal_work);
 
-	err = vid_stream_init(node) ?: register_node(node);
+	err = vid_stream_init(node) ?: publish_node(node);
 	if (err) {
 		node_free(&node->vdev);
 		return ERR_PTR(err);

@@ -159,6 +159,8 @@ static int buffer_prepare(struct vb2_buffer *vb)
 		return PTR_ERR(pin);
 	pin->users++;
 	to_buffer(vb)->pin = pin;
+	/* We take no hints about the cache, and Linux 5.10 leaves them set for a dma-buf. */
+	to_buffer(vb)->vb.flags &= ~(V4L2_BUF_FLAG_NO_CACHE_INVALIDATE | V4L2_BUF_FLAG_NO_CACHE_CLEAN);
 	return 0;
 }
 
