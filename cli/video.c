@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "card-state.h"
 #include "pci.h"
 #include "sysfs.h"
 #include "system.h"
@@ -35,8 +36,17 @@ static int refuse(const struct video *v, int err)
 static int add_node(const struct video *v)
 {
 	const struct picture *p = &v->picture;
+	struct card_state state;
 	char line[160];
 	int err;
+
+	/* The module opens the card, to ask its driver about the format. */
+	card_state_read(&v->device, &state);
+	if (state.health == CARD_FENCED)
+		complain(
+			"%s had failed or was reset from outside, so its next use resets it. If its logic "
+			"needs settings, write them again",
+			v->device.name);
 
 	if (!load_module(VIDEO_MODULE, VIDEO_PARAMETERS))
 		return complain("the module " VIDEO_MODULE
