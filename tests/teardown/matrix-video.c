@@ -53,8 +53,10 @@ static void close_node(void)
 	CHECK(nothing_is_pinned());
 }
 
+/* An unmap and an invalidation leave the work to a worker, while the pin keeps the memory. */
 static void check_revoked(void)
 {
+	EVENTUALLY(system_status().mappings == 1);
 	if (cell.busy)
 		EQ(camera_drain(&camera), -EIO);
 	else
@@ -83,7 +85,6 @@ static void free_memory(void)
 static void invalidate(void)
 {
 	OK(lab_gpu_invalidate(memories[1].dmabuf));
-	EVENTUALLY(system_status().mappings == 1);
 	check_revoked();
 }
 
