@@ -308,6 +308,7 @@ static bool try_to_play(void)
 	size_t size = 0;
 	int err;
 
+	alarm(400); /* for each round, since a long run on a busy host takes more in all */
 	OK(peerdma_open(&rig.ctx));
 	err = peerdma_device_open(rig.ctx, "replay:a", &rig.dev);
 	EQ(err, err ? -EBADMSG : 0);
