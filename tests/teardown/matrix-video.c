@@ -10,6 +10,7 @@
 
 #define SHAPE "--frame-size 128x128x1"
 #define BUFFERS 32
+#define AUTOPROBE "/sys/bus/pci/drivers_autoprobe"
 /* The node's own memory. */
 #define MMAP KINDS
 
@@ -127,6 +128,11 @@ static void unload(void)
 	OK(shell("rmmod %s", cell.card.module));
 	CHECK(is_quiet());
 	check_gone();
+
+	/* Linux would bind a card that was replugged last, and the two would swap their names. */
+	OK(write_text(AUTOPROBE, "0"));
+	card_prepare(has_litepcie() ? LITEPCIE_STREAM : XDMA_TRANSFER);
+	OK(write_text(AUTOPROBE, "1"));
 }
 
 static void pull_out(const char *verb)
