@@ -8,6 +8,7 @@
 #include "rig.h"
 
 #define HEADER 256
+#define STREAM_FLAGS 24 /* their place in the header */
 #define ENTRY 56
 #define FRAMES 6
 #define FRAME 96
@@ -248,6 +249,22 @@ static void seal(unsigned char *record, size_t size)
 	for (size_t i = 0; i < size - 4; i++)
 		hash = (hash ^ record[i]) * 16777619U;
 	memcpy(record + size - 4, &hash, 4);
+}
+
+CASE(an_index_of_packets_has_a_frame_size_that_a_stream_can_have)
+{
+	const uint32_t flags = PEERDMA_STREAM_PACKETS;
+	size_t size;
+	char *index;
+
+	enter_new_folder();
+	make_ours();
+	index = read_file("a.index", &size);
+	memcpy(index + STREAM_FLAGS, &flags, sizeof(flags));
+	seal((unsigned char *)index, HEADER);
+	write_file("a.index", index, size);
+	free(index);
+	refused(EBADMSG, "a.index is damaged");
 }
 
 static void mutate_index(unsigned char *index, size_t size)
