@@ -23,6 +23,8 @@
 	"or turn Secure Boot off"
 
 struct module {
+	struct utsname system;
+	char folder[128]; /* of the running kernel's modules */
 	bool loaded;
 	char path[PATH_MAX]; /* where it is installed for this kernel, or empty */
 	bool legible;	     /* the file can be read, and is not compressed */
@@ -64,12 +66,10 @@ static void list_kernels_that_have_it(char *list, size_t size)
 
 static void check_loaded(struct report *r, struct module *module)
 {
-	char folder[128], vermagic[128], others[256];
-	struct utsname system;
+	const char *folder = module->folder, *release = module->system.release;
+	char vermagic[128], others[256];
 
-	uname(&system);
-	snprintf(folder, sizeof(folder), MODULES "/%s", system.release);
-	snprintf(vermagic, sizeof(vermagic), "vermagic=%s ", system.release);
+	snprintf(vermagic, sizeof(vermagic), "vermagic=%s ", release);
 	module->loaded = !access("/sys/module/peerdma", F_OK);
 	if (find_installed(folder, MODULE_FILE, module->path))
 		module->legible =
@@ -87,7 +87,7 @@ static void check_loaded(struct report *r, struct module *module)
 		check_end(r, VERDICT_UNKNOWN, "sysfs does not show the modules; mount it on /sys");
 	else if (module->legible && !sysfs_contains("", module->path, vermagic))
 		check_end(r, VERDICT_FAILED, "%s was built for another kernel than %s; " REBUILD,
-			  module->path, system.release);
+			  module->path, release);
 	else if (*module->path)
 		check_end(r, VERDICT_FAILED,
 			  MODULE_FILE " is installed for this kernel, but not loaded; run: sudo "
@@ -96,7 +96,7 @@ static void check_loaded(struct report *r, struct module *module)
 		check_end(r, VERDICT_FAILED,
 			  MODULE_FILE
 			  " is installed for Linux %s, but not for the running %s; " REBUILD,
-			  others, system.release);
+			  others, release);
 	else if (access(folder, F_OK))
 		check_end(r, VERDICT_FAILED,
 			  MODULE_FILE " is not loaded, and there is no %s; in a container, load it "
@@ -170,15 +170,11 @@ static void check_signature(struct report *r, const struct module *module)
 }
 
 /* The module is optional, so its absence fails nothing. */
-static void check_video(struct report *r)
+static void check_video(struct report *r, const char *folder)
 {
-	char folder[128], path[PATH_MAX], other[PATH_MAX];
-	struct utsname system;
-	bool is_installed, is_loaded = !access(VIDEO_PARAMETERS, F_OK);
-
-	uname(&system);
-	snprintf(folder, sizeof(folder), MODULES "/%s", system.release);
-	is_installed = find_installed(folder, VIDEO_MODULE ".ko", path);
+	char path[PATH_MAX], other[PATH_MAX];
+	bool is_loaded = !access(VIDEO_PARAMETERS, F_OK);
+	bool is_installed = find_installed(folder, VIDEO_MODULE ".ko", path);
 
 	check_begin(r, "module.video");
 	fact_text(r, "path", path);
@@ -203,8 +199,10 @@ void examine_module(struct doctor *d)
 {
 	struct module module = { 0 };
 
+	uname(&module.system);
+	snprintf(module.folder, sizeof(module.folder), MODULES "/%s", module.system.release);
 	check_loaded(&d->report, &module);
 	check_signature(&d->report, &module);
 	if (module.loaded)
-		check_video(&d->report);
+		check_video(&d->report, module.folder);
 }
