@@ -24,6 +24,7 @@ struct picture {
 /* pixels.c */
 const char *pixels_prepare(struct picture *p, struct frame_size *size);
 void pixels_adopt(struct picture *p, const struct peerdma_format *format, struct frame_size *size);
+double pixels_depth(const char *name);
 const char *pixels_name(const struct picture *p);
 bool pixels_have_colour(const struct picture *p);
 void pixel_at(const struct picture *p, const uint8_t *frame, size_t x, size_t y, uint8_t rgb[3]);

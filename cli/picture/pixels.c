@@ -86,6 +86,15 @@ void pixels_adopt(struct picture *p, const struct peerdma_format *format, struct
 	}
 }
 
+/* The bytes in a pixel, as --frame-size has them, or 0 if no format has that name. */
+double pixels_depth(const char *name)
+{
+	for (const struct pixel_format *f = formats; name && f < formats + ARRAY_SIZE(formats); f++)
+		if (!strcmp(name, f->name))
+			return f->bits / 8.0;
+	return 0;
+}
+
 const char *pixels_name(const struct picture *p)
 {
 	return p->format->name;

@@ -12,22 +12,23 @@
 #define MAX_RATE 1e6
 
 /* A format implies the bytes in a pixel, so they may be left out. */
-static void read_size(struct video *v, const char *text, const char *depth)
+static void read_size(struct video *v, const char *text)
 {
+	double depth = pixels_depth(v->picture.format_name);
 	struct frame_size *size = &v->size;
 	const char *problem = parse_size(text, size);
 	char whole[64];
 
-	snprintf(whole, sizeof(whole), "%.50sx%s", text, depth ?: "");
+	snprintf(whole, sizeof(whole), "%.50sx%g", text, depth);
 	if (problem && depth && !parse_size(whole, size))
 		return;
 	if (problem)
 		usage_error(v->command, "--frame-size '%s' will not do: %s", text, problem);
 	if (!size->height)
 		usage_error(v->command, "give the picture's shape, as in --frame-size 1920x1080x2");
-	if (depth && strtod(depth, NULL) * size->width * size->height != (double)size->bytes)
+	if (depth && depth * size->width * size->height != (double)size->bytes)
 		usage_error(v->command,
-			    "--format %s has %s bytes in a pixel; give --frame-size %ux%ux%s",
+			    "--format %s has %g bytes in a pixel; give --frame-size %ux%ux%g",
 			    v->picture.format_name, depth, size->width, size->height, depth);
 }
 
@@ -35,16 +36,16 @@ static void read_size(struct video *v, const char *text, const char *depth)
 static double read_picture(struct video *v, const char *size)
 {
 	struct picture *p = &v->picture;
-	const char *problem, *format = p->format_name, *bayer = p->bayer, *depth = NULL;
+	const char *problem, *format = p->format_name, *bayer = p->bayer;
 	double bytes;
 
 	if (!size)
 		usage_error(v->command, "give --frame-size to make a node, or --remove");
 	if (bayer && (problem = video_read_bayer(p)))
 		usage_error(v->command, "--bayer '%s' %s", bayer, problem);
-	if (format && (problem = video_read_format(p, &depth)))
+	if (format && (problem = video_read_format(p)))
 		usage_error(v->command, "--format '%s' %s", format, problem);
-	read_size(v, size, depth);
+	read_size(v, size);
 	bytes = (double)v->size.bytes / v->size.width / v->size.height;
 
 	if ((problem = pixels_prepare(p, &v->size) ?: video_find_format(p, &v->format)))

@@ -11,28 +11,27 @@ static const char *const patterns[] = { NULL, "rggb", "bggr", "grbg", "gbrg" };
 
 static const struct format {
 	const char *name;
-	const char *depth; /* as --frame-size has it */
 	const char *codes[ARRAY_SIZE(patterns)];
 	const char *others[2]; /* FFmpeg's and GStreamer's names */
 	bool is_yuv;
 } formats[] = {
-	{ "grey8", "1", { "GREY", "RGGB", "BA81", "GRBG", "GBRG" } },
-	{ "grey10", "2", { "Y10", "RG10", "BG10", "BA10", "GB10" }, { "grey10le" } },
-	{ "grey12", "2", { "Y12", "RG12", "BG12", "BA12", "GB12" }, { "grey12le" } },
-	{ "grey14", "2", { "Y14", "RG14", "BG14", "GR14", "GB14" }, { "grey14le" } },
-	{ "grey16", "2", { "Y16", "RG16", "BYR2", "GR16", "GB16" }, { "grey16le", "grey16_le" } },
-	{ "raw10", "1.25", { "Y10P", "pRAA", "pBAA", "pgAA", "pGAA" } },
-	{ "raw12", "1.5", { "Y12P", "pRCC", "pBCC", "pgCC", "pGCC" } },
+	{ "grey8", { "GREY", "RGGB", "BA81", "GRBG", "GBRG" } },
+	{ "grey10", { "Y10", "RG10", "BG10", "BA10", "GB10" }, { "grey10le" } },
+	{ "grey12", { "Y12", "RG12", "BG12", "BA12", "GB12" }, { "grey12le" } },
+	{ "grey14", { "Y14", "RG14", "BG14", "GR14", "GB14" }, { "grey14le" } },
+	{ "grey16", { "Y16", "RG16", "BYR2", "GR16", "GB16" }, { "grey16le", "grey16_le" } },
+	{ "raw10", { "Y10P", "pRAA", "pBAA", "pgAA", "pGAA" } },
+	{ "raw12", { "Y12P", "pRCC", "pBCC", "pgCC", "pGCC" } },
 	/* V4L2 has no codes for GenICam's packings, so these three are ours. */
-	{ "mono10p", "1.25", { "M10p" } },
-	{ "mono12p", "1.5", { "M12p" } },
-	{ "mono12packed", "1.5", { "M12G" } },
-	{ "yuyv", "2", { "YUYV" }, { "yuyv422", "yuy2" }, true },
-	{ "uyvy", "2", { "UYVY" }, { "uyvy422" }, true },
-	{ "rgb", "3", { "RGB3" }, { "rgb24" } },
-	{ "bgr", "3", { "BGR3" }, { "bgr24" } },
-	{ "rgba", "4", { "AB24" } },
-	{ "bgra", "4", { "AR24" } },
+	{ "mono10p", { "M10p" } },
+	{ "mono12p", { "M12p" } },
+	{ "mono12packed", { "M12G" } },
+	{ "yuyv", { "YUYV" }, { "yuyv422", "yuy2" }, true },
+	{ "uyvy", { "UYVY" }, { "uyvy422" }, true },
+	{ "rgb", { "RGB3" }, { "rgb24" } },
+	{ "bgr", { "BGR3" }, { "bgr24" } },
+	{ "rgba", { "AB24" } },
+	{ "bgra", { "AR24" } },
 };
 
 #define for_each_format(f) \
@@ -60,8 +59,8 @@ const char *video_read_bayer(struct picture *p)
 	return p->bayer ? NULL : "is none of " BAYER_PATTERNS;
 }
 
-/* Turn what the user has typed into a name and a Bayer pattern, and give the bytes in a pixel. */
-const char *video_read_format(struct picture *p, const char **depth)
+/* Turn what the user has typed into a name and a Bayer pattern. */
+const char *video_read_format(struct picture *p)
 {
 	char word[16];
 
@@ -81,7 +80,6 @@ const char *video_read_format(struct picture *p, const char **depth)
 				return "has another pattern than --bayer; give only one of them";
 			p->format_name = f->name;
 			p->bayer = p->bayer ?: patterns[i];
-			*depth = f->depth;
 			return NULL;
 		}
 	}

@@ -34,7 +34,7 @@ void video_read_arguments(struct video *v, char **argv);
 
 /* formats.c; each returns NULL, or what is wrong */
 const char *video_read_bayer(struct picture *p);
-const char *video_read_format(struct picture *p, const char **depth);
+const char *video_read_format(struct picture *p);
 const char *video_find_format(const struct picture *p, struct video_format *format);
 
 /* nodes.c */
