@@ -39,10 +39,24 @@ static void keep_head(struct peerdma_queue *queue, struct peerdma_request *req, 
 	req->has_head = true;
 }
 
+static void show(struct peerdma_queue *queue, struct peerdma_ioc_stream_status *status)
+{
+	struct client_queue *cq = to_client(queue);
+	u32 slots = cq->ops->count_slots ? cq->ops->count_slots(cq->priv) : 0;
+	struct peerdma_link *link;
+
+	lockdep_assert_held(&queue->dev->lock);
+	status->out_queued = 0;
+	list_for_each_entry(link, &queue->links, queue_node)
+		status->out_queued += link->requests;
+	status->out_held = slots - min(slots, status->out_queued);
+}
+
 static const struct pd_queue_ops client_queue_ops = {
 	.done = done,
 	.keep_head = keep_head,
 	.state_changed = state_changed,
+	.show = show,
 };
 
 static void client_queue_free(struct pd_object *obj)

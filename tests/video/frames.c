@@ -152,6 +152,32 @@ CASE(frames_that_found_no_buffer_are_counted_by_the_sequence)
 	}
 }
 
+static void check_slots(unsigned queued, unsigned held)
+{
+	struct peerdma_stream_status status = stream_status();
+
+	EQ(status.queued, queued);
+	EQ(status.held, held);
+}
+
+CASE(a_monitor_sees_who_has_the_buffers)
+{
+	struct v4l2_create_buffers create = { .count = 2, .memory = V4L2_MEMORY_USERPTR };
+
+	open_triggered(XDMA, HOST);
+	queue(1);
+	check_slots(2, BUFFERS - 2);
+	trigger();
+	next();
+	check_slots(1, BUFFERS - 1);
+
+	create.format.type = V4L2_BUF_TYPE_VIDEO_CAPTURE;
+	create.format.fmt.pix.sizeimage = FRAME;
+	OK(camera_call(&camera, VIDIOC_CREATE_BUFS, &create));
+	check_slots(1, BUFFERS + 1);
+	close_triggered();
+}
+
 CASE(a_long_frame_is_no_lost_frame)
 {
 	uint32_t sequence;

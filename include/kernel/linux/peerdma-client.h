@@ -204,10 +204,13 @@ struct peerdma_request {
  * struct peerdma_queue_ops - a queue's hooks, which run with interrupts off
  * @done: A request is the client's again. Requests come back once each, in the order of submission.
  * @ended: Optional: the run of a queue that streams has ended, with -EPIPE if it was stopped.
+ * @count_slots: Optional: returns how many buffers the client has for the queue, submitted or not.
+ *	A monitor shows those that are not submitted as held.
  */
 struct peerdma_queue_ops {
 	void (*done)(void *priv, struct peerdma_request *req);
 	void (*ended)(void *priv, int error);
+	u32 (*count_slots)(void *priv);
 };
 
 /**

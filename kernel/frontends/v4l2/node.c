@@ -115,6 +115,8 @@ static int request_buffers(struct file *file, void *fh, struct v4l2_requestbuffe
 {
 	int err = vb2_ioctl_reqbufs(file, fh, request);
 
+	if (!err)
+		WRITE_ONCE(node_of(file)->nr_buffers, request->count);
 	vid_pins_drop(node_of(file));
 	return err;
 }
@@ -127,6 +129,8 @@ static int create_buffers(struct file *file, void *fh, struct v4l2_create_buffer
 {
 	int err = vb2_ioctl_create_bufs(file, fh, create);
 
+	if (!err)
+		WRITE_ONCE(node_of(file)->nr_buffers, create->index + create->count);
 #ifdef V4L2_BUF_CAP_SUPPORTS_MAX_NUM_BUFFERS
 	create->capabilities &= ~V4L2_BUF_CAP_SUPPORTS_MAX_NUM_BUFFERS;
 	create->max_num_buffers = 0;

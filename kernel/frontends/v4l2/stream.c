@@ -102,9 +102,18 @@ static void request_done(void *priv, struct peerdma_request *req)
 								 VB2_BUF_STATE_DONE);
 }
 
+/* The queue of vid_stream_try() has no node. */
+static u32 count_slots(void *priv)
+{
+	struct vid_node *node = priv;
+
+	return node ? READ_ONCE(node->nr_buffers) : 0;
+}
+
 static const struct peerdma_queue_ops queue_ops = {
 	.done = request_done,
 	.ended = run_ended,
+	.count_slots = count_slots,
 };
 
 static struct peerdma_queue_desc describe_queue(const struct vid_config *config)

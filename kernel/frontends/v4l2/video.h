@@ -39,6 +39,7 @@ struct vid_node {
 
 	struct mutex lock;		/* held across an ioctl; what follows */
 	struct vb2_queue vb2;
+	u32 nr_buffers;			/* that it has; a monitor reads this without the lock */
 	struct peerdma_client *client;	/* from the first buffer until streaming ends */
 	struct peerdma_queue *queue;	/* while it streams */
 	struct list_head pins;		/* the most recently used first */
