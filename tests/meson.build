@@ -52,12 +52,14 @@ foreach boot : boots
   if boot[1] == 'slow' and boot[2].contains('debug') and not boot[2].contains('--bare')
     counts = ['--coverage', meson.build_root() / 'coverage' / boot[0]]
   endif
+  # The longest slow boots take 25 minutes on a busy host.
+  seconds = boot[1] == 'slow' ? 3600 : 1500
   test(
     boot[0],
     lab_run,
-    args: ['--tests', '--timeout', '1500'] + boot[2] + counts + ['--', 'run-each'] + boot[3],
+    args: ['--tests', '--timeout', seconds.to_string()] + boot[2] + counts + ['--', 'run-each'] + boot[3],
     workdir: source_root,
     suite: boot[1],
-    timeout: 3600,
+    timeout: 2 * 3600,
   )
 endforeach
