@@ -56,6 +56,7 @@ struct pd_buffer {
 	struct pd_shared_memory shared;
 	uint64_t dmabuf_offset;
 	uintptr_t dmabuf_inode; /* of an imported one */
+	atomic_bool was_synced; /* its exporter has begun a CPU access before */
 	struct pd_state state;
 
 	pthread_mutex_t unpin_lock; /* what follows; outside ctx->lock and inside a mapping's */

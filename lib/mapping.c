@@ -203,13 +203,13 @@ int pd_mapping_check(const struct pd_mapping *map, uint64_t offset, uint64_t siz
 	return err;
 }
 
-static int sync_exporter(const struct pd_buffer *buf, bool for_device)
+static int sync_exporter(struct pd_buffer *buf, bool for_device)
 {
 	int fd = pd_dmabuf_open(buf);
 
 	if (fd < 0)
 		return fd;
-	pd_dmabuf_sync(fd, for_device ? DMA_BUF_SYNC_END : DMA_BUF_SYNC_START);
+	pd_dmabuf_sync(buf, fd, for_device ? DMA_BUF_SYNC_END : DMA_BUF_SYNC_START);
 	close(fd);
 	return 0;
 }

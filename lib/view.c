@@ -121,13 +121,24 @@ int peerdma_buffer_cpu_map(struct peerdma_buffer *handle, void **out)
 	return err;
 }
 
-/* Cache maintenance is the exporter's job. Always both ways: udmabuf keeps the first direction. */
-void pd_dmabuf_sync(int fd, uint64_t flags)
+/*
+ * Cache maintenance is the exporter's job. udmabuf makes a mapping at the first start, and keeps
+ * its direction, so it is always both. It takes no lock, and leaks a mapping if two starts are the
+ * first.
+ */
+void pd_dmabuf_sync(struct pd_buffer *buf, int fd, uint64_t flags)
 {
 	struct dma_buf_sync sync = { flags | DMA_BUF_SYNC_RW };
+	bool is_first = flags == DMA_BUF_SYNC_START && !buf->was_synced;
 
+	if (is_first)
+		pthread_mutex_lock(&buf->ctx->lock);
 	while (ioctl(fd, DMA_BUF_IOCTL_SYNC, &sync) && (errno == EINTR || errno == EAGAIN))
 		;
+	if (is_first) {
+		buf->was_synced = true;
+		pthread_mutex_unlock(&buf->ctx->lock);
+	}
 }
 
 /* Its memory is reached through a mapping of the exporter's. */
@@ -184,9 +195,9 @@ static int copy_carefully(struct pd_buffer *buf, size_t offset, void *host, size
 	fd = pd_dmabuf_open(buf);
 	if (fd < 0)
 		return fd;
-	pd_dmabuf_sync(fd, DMA_BUF_SYNC_START);
+	pd_dmabuf_sync(buf, fd, DMA_BUF_SYNC_START);
 	err = copy_mapped(buf, memory + offset, host, size, write);
-	pd_dmabuf_sync(fd, DMA_BUF_SYNC_END);
+	pd_dmabuf_sync(buf, fd, DMA_BUF_SYNC_END);
 	close(fd);
 	return err;
 }

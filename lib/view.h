@@ -16,6 +16,6 @@ struct pd_view {
 int pd_view_map(struct pd_view *view, int fd, uint64_t offset, size_t length, bool writable);
 void pd_view_unmap(struct pd_view *view);
 int pd_dmabuf_open(const struct pd_buffer *buf);
-void pd_dmabuf_sync(int fd, uint64_t flags);
+void pd_dmabuf_sync(struct pd_buffer *buf, int fd, uint64_t flags);
 
 #endif

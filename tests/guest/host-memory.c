@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The host source: any address and length, and what does and does not revoke it. */
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -154,4 +155,38 @@ CASE(a_udmabuf_at_any_offset)
 	OK(peerdma_buffer_read(buf, 1, word, 5));
 	CHECK(!strcmp(view + 1, "word") && !strcmp(memory + 70002, "word") &&
 	      !strcmp(word, "word"));
+}
+
+static pthread_barrier_t together;
+
+static void *read_first_byte(void *buf)
+{
+	char byte;
+
+	pthread_barrier_wait(&together);
+	OK(peerdma_buffer_read(buf, 0, &byte, 1));
+	EQ(byte, 'u');
+	return NULL;
+}
+
+/* The sanitizer kernel reports what udmabuf leaks if its first two syncs overlap. */
+CASE(two_threads_can_be_the_first_to_read_a_udmabuf)
+{
+	struct rig rig = rig_open(NULL);
+
+	OK(pthread_barrier_init(&together, NULL, 2));
+	for (unsigned round = 0; round < 20; round++) {
+		struct peerdma_buffer *buf;
+		pthread_t other;
+		char *memory;
+		int fd = udmabuf_alloc(MIB, &memory);
+
+		*memory = 'u';
+		OK(peerdma_buffer_import(rig.ctx, fd, 0, 1, 0, &buf));
+		OK(pthread_create(&other, NULL, read_first_byte, buf));
+		read_first_byte(buf);
+		OK(pthread_join(other, NULL));
+		OK(peerdma_buffer_release(buf));
+		OK(munmap(memory, MIB) ?: close(fd));
+	}
 }
