@@ -2,8 +2,8 @@
 # Tests of the lab itself. Those that only pin down the models' own behaviour are in the slow suite.
 
 scripts = [
-  ['lab-verdicts', 'quick', 'gpu-verdicts.sh', []],
-  ['lab-runner', 'quick', 'runner.sh', []],
+  ['lab-verdicts', 'slow', 'gpu-verdicts.sh', []],
+  ['lab-runner', 'slow', 'runner.sh', []],
   ['lab-cuda-header', 'quick', 'gpu-header.sh', []],
   ['lab-mainline-xdma-driver', 'quick', 'xdma-mainline/run.sh', []],
   ['lab-litepcie-makers-driver', 'slow', 'litepcie-maker.sh', []],

@@ -75,7 +75,7 @@ litepcie = ['--card', 'litepcie']
 dangers = 'test-matrix cuda_free_or_munmap process_kill surprise_removal'
 foreach iommu : ['strict', 'off']
   boots += [
-    ['teardown-litepcie-' + iommu, 'quick', litepcie + ['--iommu', iommu],
+    ['teardown-litepcie-' + iommu, iommu == 'off' ? 'slow' : 'quick', litepcie + ['--iommu', iommu],
      ['STRIDE=3 ' + dangers, 'STRIDE=13 test-matrix ' + in_place]],
     ['teardown-litepcie-all-' + iommu, 'slow', litepcie + ['--iommu', iommu], ['test-matrix']],
   ]
