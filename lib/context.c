@@ -76,6 +76,7 @@ int peerdma_open(struct peerdma **out)
 	ctx->max_idle_buffers = DEFAULT_IDLE_BUFFERS;
 	ctx->max_idle_bytes = DEFAULT_IDLE_BYTES;
 	pthread_mutex_init(&ctx->lock, NULL);
+	pthread_mutex_init(&ctx->first_sync_lock, NULL);
 	list_init(&ctx->handles);
 	list_init(&ctx->idle);
 	list_init(&ctx->devices);
@@ -98,6 +99,7 @@ static void end_context(struct pd_handle *handle)
 	}
 	for (size_t i = 0; i < PD_MAX_GPUS; i++)
 		free(ctx->gpus[i]);
+	pthread_mutex_destroy(&ctx->first_sync_lock);
 	pthread_mutex_destroy(&ctx->lock);
 	free(ctx);
 }

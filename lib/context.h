@@ -25,6 +25,8 @@ struct pd_context {
 	atomic_uint pinless_devices; /* open devices that need no pins */
 	struct list node;	     /* among all contexts */
 
+	pthread_mutex_t first_sync_lock; /* held while waiting for a dma-buf's fences; see view.c */
+
 	pthread_mutex_t lock; /* what follows, and the lists in its handles */
 	struct list handles;  /* that have not been released, oldest first */
 	void *pins_by_id;     /* tsearch() trees */

@@ -132,12 +132,12 @@ void pd_dmabuf_sync(struct pd_buffer *buf, int fd, uint64_t flags)
 	bool is_first = flags == DMA_BUF_SYNC_START && !buf->was_synced;
 
 	if (is_first)
-		pthread_mutex_lock(&buf->ctx->lock);
+		pthread_mutex_lock(&buf->ctx->first_sync_lock);
 	while (ioctl(fd, DMA_BUF_IOCTL_SYNC, &sync) && (errno == EINTR || errno == EAGAIN))
 		;
 	if (is_first) {
 		buf->was_synced = true;
-		pthread_mutex_unlock(&buf->ctx->lock);
+		pthread_mutex_unlock(&buf->ctx->first_sync_lock);
 	}
 }
 

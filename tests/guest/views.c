@@ -78,6 +78,38 @@ CASE(a_dmabuf_is_mapped_by_its_exporter)
 	try_with("p2p", "0", true);
 }
 
+static atomic_int reader;
+
+static void *read_a_byte(void *buf)
+{
+	char byte;
+
+	reader = gettid();
+	OK(peerdma_buffer_read(buf, 0, &byte, 1));
+	return NULL;
+}
+
+CASE(a_copy_that_waits_for_a_fence_holds_no_other_call_up)
+{
+	struct rig rig = rig_open(NULL);
+	struct peerdma_buffer *buf;
+	pthread_t thread;
+	int fd;
+
+	need_discrete_gpu();
+	OK(lab_gpu_set("dmabuf_mmap", "1"));
+	OK(lab_gpu_set("dmabuf_fence_ms", "3600000"));
+	OK(cuMemGetHandleForAddressRange(&fd, (CUdeviceptr)gpu_alloc(2 * MIB), 2 * MIB,
+					 CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0));
+	OK(peerdma_buffer_import(rig.ctx, fd, 0, MIB, 0, &buf));
+	OK(pthread_create(&thread, NULL, read_a_byte, buf));
+	EVENTUALLY(reader && !shell("grep -q ') S' /proc/%d/stat", reader));
+
+	alarm(WAIT_MS / 1000);
+	OK(peerdma_buffer_release(register_buffer(rig, pages_alloc(MIB), MIB, 0)));
+	EQ(pthread_tryjoin_np(thread, NULL), EBUSY);
+}
+
 /* In the dump of the page tables, write-combining is PWT without PCD. */
 static size_t write_combined_bytes(const char *view, size_t size)
 {
