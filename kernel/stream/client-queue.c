@@ -46,7 +46,6 @@ static void show(struct peerdma_queue *queue, struct peerdma_ioc_stream_status *
 	struct peerdma_link *link;
 
 	lockdep_assert_held(&queue->dev->lock);
-	status->out_queued = 0;
 	list_for_each_entry(link, &queue->links, queue_node)
 		status->out_queued += link->requests;
 	status->out_held = slots - min(slots, status->out_queued);

@@ -211,8 +211,11 @@ static void show(struct peerdma_queue *queue, struct peerdma_ioc_stream_status *
 	struct peerdma_control *control = stream->control;
 	u32 head, done, entry, count;
 
-	if (!control)
+	/* The stream is closed, but its engine may not have let go. */
+	if (!control) {
+		status->out_queued = queue->nr_taken;
 		return;
+	}
 	head = stream->user_fed ? READ_ONCE(control->queued_tail) : stream->fetched;
 	for (count = 0; count < stream->nr_slots && is_queued(stream, head, &entry); count++)
 		head++;

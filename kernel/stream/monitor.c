@@ -29,7 +29,6 @@ static void show_queue(struct peerdma_queue *queue, struct peerdma_ioc_stream_st
 		.out_flags = queue->params.flags,
 		.out_state = state_of(queue),
 		.out_pid = pid_has_task(queue->owner, PIDTYPE_TGID) ? pid_vnr(queue->owner) : 0,
-		.out_queued = queue->nr_taken,
 		.out_frames = counters->frames,
 		.out_bytes = counters->bytes,
 		.out_lost = counters->lost,
@@ -41,8 +40,7 @@ static void show_queue(struct peerdma_queue *queue, struct peerdma_ioc_stream_st
 		.out_recent_bytes = counters->bytes - mark->bytes,
 	};
 	strscpy(cmd->out_command, queue->command, sizeof(cmd->out_command));
-	if (queue->ops->show)
-		queue->ops->show(queue, cmd);
+	queue->ops->show(queue, cmd);
 }
 
 int pd_ioctl_stream_status(struct pd_call *call)

@@ -41,7 +41,7 @@ struct pd_queue_ops {
 	/* Keep the head of peerdma_queue_complete_head(), for done to put into the request's memory. */
 	void (*keep_head)(struct peerdma_queue *queue, struct peerdma_request *req, const void *head);
 
-	/* For a client that has slots: fill in what only it knows. */
+	/* Fill in who has the slots. A queue of transfers is not shown, and needs none. */
 	void (*show)(struct peerdma_queue *queue, struct peerdma_ioc_stream_status *status);
 
 	/* Under dev->lock: @map is going, and has requests in the queue. */

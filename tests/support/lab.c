@@ -36,6 +36,22 @@ struct peerdma_status system_status(void)
 	return status;
 }
 
+static int take_status(const struct peerdma_stream_status *status, void *arg)
+{
+	*(struct peerdma_stream_status *)arg = *status;
+	return 1;
+}
+
+struct peerdma_stream_status only_stream(const char *device)
+{
+	struct rig rig = rig_open(NULL);
+	struct peerdma_stream_status status;
+
+	EQ(peerdma_stream_list(rig.ctx, device, take_status, &status), 1);
+	rig_close(rig);
+	return status;
+}
+
 struct peerdma_buffer_info buffer_info(const struct peerdma_buffer *buf)
 {
 	struct peerdma_buffer_info info = { .size = sizeof(info) };

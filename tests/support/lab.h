@@ -27,6 +27,8 @@ struct rig rig_open(const char *device);
 void rig_close(struct rig rig);
 
 struct peerdma_status system_status(void);
+/* As peerdma status shows the device's one stream. */
+struct peerdma_stream_status only_stream(const char *device);
 struct peerdma_buffer_info buffer_info(const struct peerdma_buffer *buf);
 struct peerdma_device_info device_info(const struct peerdma_device *dev);
 struct peerdma_stream_stats stream_stats(const struct peerdma_stream *stream);

@@ -135,18 +135,7 @@ void trigger(void)
 	EVENTUALLY(get_source(XDMA_CH_FRAMES) != before);
 }
 
-static int take_status(const struct peerdma_stream_status *status, void *arg)
-{
-	*(struct peerdma_stream_status *)arg = *status;
-	return 1;
-}
-
 struct peerdma_stream_status stream_status(void)
 {
-	struct rig rig = rig_open(NULL);
-	struct peerdma_stream_status status;
-
-	EQ(peerdma_stream_list(rig.ctx, name, take_status, &status), 1);
-	rig_close(rig);
-	return status;
+	return only_stream(name);
 }

@@ -364,3 +364,21 @@ CASE(a_channel_that_a_program_has_is_busy)
 	rig_close(rig);
 	read_frame(fd, pages, 4 * KIB);
 }
+
+CASE(a_monitor_sees_whether_a_read_waits)
+{
+	struct call call = { .fd = open_source(PLAIN, 0, FRAME, 0), .size = FRAME };
+
+	call.memory = pages_alloc(FRAME);
+	read_frame(call.fd, call.memory, FRAME);
+	EQ(only_stream("xdma0").queued, 0);
+
+	set_logic(C2H(FLAGS), XDMA_FLAG_PAUSE);
+	set_timeouts(0);
+	call_begin(&call);
+	EVENTUALLY(only_stream("xdma0").queued);
+	EQ(only_stream("xdma0").held, 0);
+	set_logic(C2H(FLAGS), 0);
+	EQ(call_end(&call), FRAME);
+	EQ(only_stream("xdma0").queued, 0);
+}
