@@ -32,6 +32,14 @@ static const struct pixel_format formats[] = {
 	{ "rgba", 32, 3, BYTES, { 0, 1, 2 } },	  { "bgra", 32, 3, BYTES, { 2, 1, 0 } },
 };
 
+static const struct pixel_format *format_named(const char *name)
+{
+	for (const struct pixel_format *f = formats; name && f < formats + ARRAY_SIZE(formats); f++)
+		if (!strcmp(name, f->name))
+			return f;
+	return NULL;
+}
+
 static const struct pixel_format *find_format(const char *name, const struct frame_size *size)
 {
 	for (const struct pixel_format *f = formats; f < formats + ARRAY_SIZE(formats); f++)
@@ -76,23 +84,22 @@ const char *pixels_prepare(struct picture *p, struct frame_size *size)
 /* Make the options say what a recording or a publisher has said, unless the user has given them. */
 void pixels_adopt(struct picture *p, const struct peerdma_format *format, struct frame_size *size)
 {
-	for (const struct pixel_format *f = formats; f < formats + ARRAY_SIZE(formats); f++) {
-		if (!size->height || strcmp(p->format_name ?: format->pixels, f->name) != 0)
-			continue;
-		p->format_name = f->name;
-		p->bayer = p->bayer ?: *format->bayer ? format->bayer : NULL;
-		p->pitch = size->bytes / size->height;
-		size->bytes = (uint64_t)size->width * size->height * f->bits / 8;
-	}
+	const struct pixel_format *f = format_named(p->format_name ?: format->pixels);
+
+	if (!f || !size->height)
+		return;
+	p->format_name = f->name;
+	p->bayer = p->bayer ?: *format->bayer ? format->bayer : NULL;
+	p->pitch = size->bytes / size->height;
+	size->bytes = (uint64_t)size->width * size->height * f->bits / 8;
 }
 
 /* The bytes in a pixel, as --frame-size has them, or 0 if no format has that name. */
 double pixels_depth(const char *name)
 {
-	for (const struct pixel_format *f = formats; name && f < formats + ARRAY_SIZE(formats); f++)
-		if (!strcmp(name, f->name))
-			return f->bits / 8.0;
-	return 0;
+	const struct pixel_format *f = format_named(name);
+
+	return f ? f->bits / 8.0 : 0;
 }
 
 const char *pixels_name(const struct picture *p)
