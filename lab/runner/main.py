@@ -60,12 +60,17 @@ def _run(argv: Sequence[str]) -> int:
     chosen = options.parse(argv)
     parts = build.everything(chosen)
     kvm = accel.use_kvm(chosen, parts)
+    if chosen.coverage:
+        (chosen.coverage / "passed").unlink(missing_ok=True)
     outcome = Session(chosen, parts, kvm).run()
     # lab/qemu/tcg-race.c narrows this race of the emulator's, but cannot close it.
     if not outcome.started and any("int3: " in line for line in outcome.console):
         say("the emulator ran stale code while Linux was patching itself; booting again")
         outcome = Session(chosen, parts, kvm).run()
-    return _report(outcome)
+    status = _report(outcome)
+    if chosen.coverage and not status:
+        (chosen.coverage / "passed").touch()
+    return status
 
 
 def guarded(command: Callable[[Sequence[str]], int]) -> int:

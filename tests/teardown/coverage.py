@@ -21,9 +21,9 @@ Lines = dict[str, dict[int, bool]]
 
 
 def is_current(folder: Path) -> bool:
-    """Whether a boot has left counts there since kernel/ was last changed."""
+    """Whether a boot has passed, and left its counts there, since kernel/ was last changed."""
     changed = max(path.stat().st_mtime for path in (ROOT / "kernel").rglob("*.[ch]"))
-    return any(path.stat().st_mtime > changed for path in folder.rglob("*.gcda"))
+    return any(path.stat().st_mtime > changed for path in folder.glob("passed"))
 
 
 def run_boots(build: Path) -> list[Path]:
