@@ -52,7 +52,7 @@ foreach boot : boots
   if boot[1] == 'slow' and boot[2].contains('debug') and not boot[2].contains('--bare')
     counts = ['--coverage', meson.build_root() / 'coverage' / boot[0]]
   endif
-  # The longest slow boots take 25 minutes on a busy host.
+  # The longest slow boots take about half an hour on a busy host.
   seconds = boot[1] == 'slow' ? 3600 : 1500
   test(
     boot[0],

@@ -73,7 +73,7 @@ boots += [
    ['test-xdma-layouts', 'test-small-bar']],
   ['odd-cards-iommu-off', 'quick', off + odd_cards, ['test-xdma-layouts']],
   ['sanitizer-memory', 'quick', debug + cards, memory],
-  ['sanitizer-streams', 'slow', debug + cards, ['test-stream', 'test-lists']],
+  ['sanitizer-streams', 'quick', debug + cards, ['test-stream', 'test-lists']],
   ['sanitizer-streams-all', 'slow', debug + cards + grabber + others, streams + devices],
   ['sanitizer-jetson', 'slow', debug + jetson + cards + grabber, on_jetson],
   ['sanitizer-real-card', 'slow', debug + real_cards, ['test-real-card', 'test-reports']],

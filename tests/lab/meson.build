@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-# Tests of the lab itself. Those that only pin down the models' own behaviour are in the slow suite.
+# Tests of the lab itself. Those that take long, or only pin down a model's behaviour, are slow.
 
 scripts = [
   ['lab-verdicts', 'slow', 'gpu-verdicts.sh', []],
