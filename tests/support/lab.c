@@ -52,6 +52,14 @@ struct peerdma_stream_status only_stream(const char *device)
 	return status;
 }
 
+void limit_memory(size_t size)
+{
+	OK(shell("cd /sys/fs/cgroup; [ -e cgroup.procs ] || mount -t cgroup2 none ."));
+	OK(shell("cd /sys/fs/cgroup; echo +memory >cgroup.subtree_control && mkdir %1$d && "
+		 "echo %2$zu >%1$d/memory.max && echo %1$d >%1$d/cgroup.procs",
+		 getpid(), size));
+}
+
 struct peerdma_buffer_info buffer_info(const struct peerdma_buffer *buf)
 {
 	struct peerdma_buffer_info info = { .size = sizeof(info) };

@@ -44,6 +44,8 @@ char *gpu_alloc(size_t size);
 char *gpu_alloc_chunks(size_t count, size_t size);
 void gpu_free(void *ptr);
 char *pages_alloc(size_t size);
+/* Move this process into a memory cgroup of its own, with that limit. */
+void limit_memory(size_t size);
 /* A udmabuf; *@memory receives a mapping of the pages behind it. */
 int udmabuf_alloc(size_t size, char **memory);
 

@@ -114,6 +114,22 @@ CASE(mmap_buffers_stop_at_a_quarter_of_the_memory)
 	close_video();
 }
 
+CASE(a_buffer_past_the_cgroups_limit_is_refused_and_nobody_is_killed)
+{
+	struct v4l2_create_buffers create = { .count = 1, .memory = V4L2_MEMORY_MMAP };
+
+	if (!shell("uname -r | grep -q '^5[.]10[.]'"))
+		skip("this kernel cannot map charged pages into a program");
+	open_video(XDMA, MMAP, "--no-drop");
+	limit_memory(16 * MIB);
+	create.format.type = V4L2_BUF_TYPE_VIDEO_CAPTURE;
+	create.format.fmt.pix.sizeimage = 32 * MIB;
+	EQ(camera_call(&camera, VIDIOC_CREATE_BUFS, &create), -ENOMEM);
+	start_with_all_queued();
+	check_whole(next());
+	close_video();
+}
+
 CASE(one_greedy_program_leaves_buffers_for_another)
 {
 	struct v4l2_requestbuffers request = { 256, V4L2_BUF_TYPE_VIDEO_CAPTURE, V4L2_MEMORY_MMAP };

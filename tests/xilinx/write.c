@@ -52,6 +52,18 @@ CASE(each_write_is_one_packet)
 	EQ(result_of(read(fds[0], memories[0], 8)), -EINVAL);
 }
 
+CASE(a_copy_past_the_cgroups_limit_is_refused_and_nobody_is_killed)
+{
+	int fd = open_sink(PLAIN, 0);
+	char *unaligned = pages_alloc(33 * MIB) + 1;
+
+	memset(unaligned, 0, 32 * MIB);
+	limit_memory(16 * MIB);
+	EQ(result_of(write(fd, unaligned, 32 * MIB)), -ENOMEM);
+	EQ(result_of(write(fd, filled(unaligned, KIB, 0), KIB)), KIB);
+	check_sink(1);
+}
+
 CASE(a_write_that_times_out_has_sent_nothing)
 {
 	int fd = open_sink(PLAIN, XDMA_FLAG_PAUSE);

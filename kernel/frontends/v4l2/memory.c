@@ -16,6 +16,9 @@
 #define MEMORY_GFP GFP_KERNEL_ACCOUNT
 #endif
 
+/* A program that asks for too much gets an error, and the OOM killer stays out of it. */
+#define MEMORY_MAY_FAIL (__GFP_RETRY_MAYFAIL | __GFP_NOWARN)
+
 /* All nodes together stop at a quarter of the memory. */
 static atomic_long_t pages_in_use;
 
@@ -40,7 +43,7 @@ struct vid_memory *vid_memory_alloc(struct device *dev, size_t size)
 	memory->size = PAGE_ALIGN(size);
 	if (atomic_long_add_return(PFN_DOWN(memory->size), &pages_in_use) <= totalram_pages() / 4)
 		memory->address = __vmalloc(memory->size,
-					    MEMORY_GFP | __GFP_ZERO | __GFP_NOWARN | zone_for(dev));
+					    MEMORY_GFP | MEMORY_MAY_FAIL | __GFP_ZERO | zone_for(dev));
 	if (memory->address)
 		return memory;
 	vid_memory_put(memory);

@@ -90,7 +90,8 @@ static struct xil_pin *pin_create(struct xil_file *f, const void __user *address
 		pin->mm = current->mm;
 		mmgrab(pin->mm);
 	} else {
-		pin->memory = kvzalloc(length, GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
+		/* A copy that is too large gets an error, and the OOM killer stays out of it. */
+		pin->memory = kvzalloc(length, GFP_KERNEL_ACCOUNT | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
 		desc.kernel_memory = pin->memory;
 	}
 
