@@ -213,6 +213,9 @@ int peerdma_holder_list(struct peerdma *ctx,
  * @frame_rate: a second, over its last second or two; 0 once its frames have ceased
  * @byte_rate: likewise
  * @command: the process's name
+ * @short_frames: those of @frames that the source ended early; 0 for packets, for continuous data
+ *	and under a user-space driver
+ * @long_frames: likewise, those that were cut off
  */
 struct peerdma_stream_status {
 	uint32_t size;
@@ -232,6 +235,8 @@ struct peerdma_stream_status {
 	double frame_rate;
 	double byte_rate;
 	char command[16];
+	uint64_t short_frames;
+	uint64_t long_frames;
 };
 
 /**

@@ -26,6 +26,8 @@ static struct peerdma_stream_status describe(const struct peerdma_ioc_stream_sta
 		.lost_bytes = cmd->out_lost_bytes,
 		.starved = cmd->out_starved,
 		.age = cmd->out_age_ns == UINT64_MAX ? -1 : age / 1e9,
+		.short_frames = cmd->out_short_frames,
+		.long_frames = cmd->out_long_frames,
 	};
 
 	if (status.state == PEERDMA_STREAM_IS_RUNNING && frames > 0 && span > 0 &&

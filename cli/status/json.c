@@ -65,6 +65,8 @@ static void show_stream(struct json *json, const char *device,
 	json_number(json, "frames_per_second", stream->frame_rate);
 	json_number(json, "bytes_per_second", stream->byte_rate);
 	json_number(json, "age_seconds", stream->age >= 0 ? stream->age : NAN);
+	json_count(json, "short", stream->short_frames);
+	json_count(json, "long", stream->long_frames);
 	json_close(json, '}');
 }
 

@@ -35,6 +35,8 @@ enum {
 	LOST,
 	LOST_BYTES,
 	STARVED,
+	SHORT,
+	LONG,
 	QUEUED,
 	HELD,
 	STREAM_METRICS
@@ -47,6 +49,8 @@ static const struct metric stream_metrics[STREAM_METRICS] = {
 	[LOST] = { "stream_lost_frames_total", "Frames that are known to be lost." },
 	[LOST_BYTES] = { "stream_lost_bytes_total", "Bytes that are known to be lost." },
 	[STARVED] = { "stream_starved_total", "How often the engine had no slot." },
+	[SHORT] = { "stream_short_frames_total", "Frames that the source ended early." },
+	[LONG] = { "stream_long_frames_total", "Frames that were too long, and were cut off." },
 	[QUEUED] = { "stream_queued_slots", "Slots that are with the card." },
 	[HELD] = { "stream_held_slots", "Slots that are with the program." },
 };
@@ -119,6 +123,8 @@ static void show_streams(const struct snapshot *s, int metric)
 			[LOST] = stream->lost,
 			[LOST_BYTES] = stream->lost_bytes,
 			[STARVED] = stream->starved,
+			[SHORT] = stream->short_frames,
+			[LONG] = stream->long_frames,
 			[QUEUED] = stream->queued,
 			[HELD] = stream->held,
 		};

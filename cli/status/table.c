@@ -65,6 +65,10 @@ static void show_stream(const char *device, const struct peerdma_stream_status *
 	printf(STREAM_ROW, device, channel, stream_state_name(stream), frames, rate,
 	       count_text(stream->lost, counts[0]), count_text(stream->starved, counts[1]), age,
 	       count_text(stream->queued, counts[2]), count_text(stream->held, counts[3]), holder);
+	if (stream->short_frames || stream->long_frames)
+		printf("  of its %" PRIu64 " frames, %" PRIu64 " were too short and %" PRIu64
+		       " too long: check the frame size against the source's\n",
+		       stream->frames, stream->short_frames, stream->long_frames);
 }
 
 static int show_holder(const struct peerdma_holder *holder, void *arg)

@@ -785,6 +785,8 @@ enum peerdma_stream_state {
  * @out_recent_frames: in that span
  * @out_recent_bytes: likewise
  * @out_command: the process's name
+ * @out_short_frames: that the source ended early; 0 for packets and for continuous data
+ * @out_long_frames: that were cut off
  *
  * The caller does not become a user of the device. Fails with ENOENT after the last stream.
  */
@@ -808,6 +810,8 @@ struct peerdma_ioc_stream_status {
 	__aligned_u64 out_recent_frames;
 	__aligned_u64 out_recent_bytes;
 	char out_command[16];
+	__aligned_u64 out_short_frames;
+	__aligned_u64 out_long_frames;
 };
 #define PEERDMA_IOC_STREAM_STATUS PEERDMA_IOC(29)
 

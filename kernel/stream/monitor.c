@@ -38,6 +38,8 @@ static void show_queue(struct peerdma_queue *queue, struct peerdma_ioc_stream_st
 		.out_recent_ns = queue->last_ns - mark->ns,
 		.out_recent_frames = counters->frames - mark->frames,
 		.out_recent_bytes = counters->bytes - mark->bytes,
+		.out_short_frames = queue->short_frames,
+		.out_long_frames = queue->long_frames,
 	};
 	strscpy(cmd->out_command, queue->command, sizeof(cmd->out_command));
 	queue->ops->show(queue, cmd);

@@ -110,6 +110,8 @@ struct peerdma_queue {
 	u64 quota;			/* frames until the run ends */
 
 	struct peerdma_queue_stats counters;
+	u64 short_frames;		/* for a monitor; a client sees each frame's flags */
+	u64 long_frames;
 	u64 sequence;
 	u32 lost_since;
 	u32 next_flags;			/* for the next request to complete */

@@ -522,6 +522,17 @@ bool peerdma_queue_take(struct peerdma_queue *queue, struct peerdma_job *job)
 }
 EXPORT_SYMBOL_GPL(peerdma_queue_take);
 
+/* Not a slot that a stop has cut short, which says nothing about the source. */
+static void count_misfit(struct peerdma_queue *queue, u32 flags)
+{
+	if (queue->params.flags & PEERDMA_STREAM_CONTINUOUS)
+		return;
+	if (flags & PEERDMA_FRAME_LONG)
+		queue->long_frames++;
+	else if (!(flags & PEERDMA_FRAME_PARTIAL))
+		queue->short_frames++;
+}
+
 static void complete_oldest(struct peerdma_queue *queue, u64 length, u32 flags, const void *head)
 {
 	struct peerdma_request *req = oldest(&queue->taken);
@@ -530,7 +541,10 @@ static void complete_oldest(struct peerdma_queue *queue, u64 length, u32 flags, 
 	if (head && queue->params.takes_heads)
 		queue->ops->keep_head(queue, req, head);
 	queue->nr_taken--;
-	publish(queue, req, length - excess, excess, flags | (excess ? PEERDMA_FRAME_LONG : 0));
+	flags |= excess ? PEERDMA_FRAME_LONG : 0;
+	if (unlikely(flags & (PEERDMA_FRAME_SHORT | PEERDMA_FRAME_LONG)))
+		count_misfit(queue, flags);
+	publish(queue, req, length - excess, excess, flags);
 
 	/* The driver is still believed at the limit, so that the rest of a long frame is counted. */
 	if (!(flags & PEERDMA_FRAME_PARTIAL) && !--queue->quota)

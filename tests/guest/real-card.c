@@ -211,23 +211,34 @@ CASE(freeing_the_ring_of_a_silent_source_resets_nothing)
 	EQ(resets(), 0);
 }
 
-CASE(a_stop_hands_over_a_partly_filled_slot)
+static void stop_in_mid_slot(unsigned stream_flags, uint32_t frame_flags)
 {
 	struct peerdma_frame *frame;
 	struct ring ring;
 
 	open_card(0);
 	set(CAMERA + XDMA_CH_STALL_AFTER, FRAME / 4);
-	ring = start(0, 0);
+	ring = start(stream_flags, 0);
 	EVENTUALLY(peerdma_read64(card, CAMERA + XDMA_CH_BYTES) == FRAME / 4);
 	OK(peerdma_stream_stop(ring.stream));
 
 	frame = next_frame(ring.stream);
-	EQ(misfit_of(frame), PEERDMA_FRAME_SHORT | PEERDMA_FRAME_PARTIAL);
+	EQ(misfit_of(frame), frame_flags);
 	EQ(frame->length, FRAME / 4);
 	check_frame(ring.buf, frame);
+	EQ(only_stream("xdma0").short_frames, 0);
 	OK(peerdma_close(rig.ctx));
 	EQ(resets(), 0);
+}
+
+CASE(a_stop_hands_over_a_partly_filled_slot)
+{
+	stop_in_mid_slot(0, PEERDMA_FRAME_SHORT | PEERDMA_FRAME_PARTIAL);
+}
+
+CASE(also_of_continuous_data)
+{
+	stop_in_mid_slot(PEERDMA_STREAM_CONTINUOUS, PEERDMA_FRAME_SHORT);
 }
 
 CASE(one_byte_too_many_is_no_padding)

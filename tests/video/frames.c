@@ -108,6 +108,8 @@ CASE(a_short_or_long_frame_has_the_error_flag)
 		}
 		EQ(frame.bytesused, lengths[i] < FRAME ? lengths[i] : FRAME);
 		check_bytes(buffers[frame.index], frame.bytesused);
+		EQ(stream_status().short_frames, i < 2 ? i + 1 : 2);
+		EQ(stream_status().long_frames, i < 2 ? 0 : i - 1);
 		queue(frame.index);
 	}
 	check_whole(next());
