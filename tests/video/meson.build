@@ -22,10 +22,15 @@ video_tools = video_cards
 foreach name : ['ffmpeg', 'gstreamer1.0-tools', 'gstreamer1.0-plugins-base', 'gstreamer1.0-plugins-good']
   video_tools += ['--package', name]
 endforeach
+video_opencv = [
+  '--package', 'python3-opencv', '--program', 'tests/video/video-opencv.py',
+  '--program', 'tests/python/unit.py',
+]
 
 boots += [
   ['video', 'quick', video, ['test-video-command'] + video_tests],
   ['video-tools', 'slow', video_tools, ['test-video-tools']],
+  ['video-opencv', 'slow', video_opencv, ['video-opencv']],
   ['video-iommu-off', 'slow', video + ['--iommu', 'off'], video_tests],
   ['video-sanitizer', 'slow', video + ['--kernel', 'debug'], video_tests + ['test-video-command']],
   ['video-linux-5.10', 'slow', video + ['--kernel', '5.10'], video_tests],
