@@ -35,6 +35,10 @@ boots += [
   ['video-sanitizer', 'slow', video + ['--kernel', 'debug'], video_tests + ['test-video-command']],
   ['video-linux-5.10', 'slow', video + ['--kernel', '5.10'], video_tests],
   ['video-linux-newest', 'slow', video + ['--kernel', 'newest'], video_tests],
+  # Half of the guest's memory is beyond this card, and Linux gives that half out first.
+  ['video-32-bit-card', 'slow',
+   ['--card', 'address-bits=32', '--iommu', 'off', '--kernel', 'newest', '--append', 'iomem=relaxed'],
+   ['test-video a_mapping_and_an_export_outlive_their_node']],
   ['video-jetson', 'slow', video + ['--arch', 'arm64', '--gpu', 'jetson', '--noncoherent'],
    video_tests + ['CASES=the_example_captures_into_gpu_memory test-video-command']],
 ]

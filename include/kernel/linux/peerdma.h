@@ -326,8 +326,8 @@ extern const struct pci_error_handlers peerdma_pci_error_handlers;
  * @release: Frees @priv once no hook can see it: in peerdma_unmap(), or if that gave -EBUSY, in a
  *	worker or peerdma_unregister_device(). May sleep, but not for a lock that is held across a
  *	call of peerdma. Does not run if peerdma_map() fails.
- * @kernel_memory: whole pages from kvmalloc(), to map in place of a process's memory; @address is
- *	then 0. Free them in @release, and no sooner.
+ * @kernel_memory: whole pages from kvmalloc() or vmap(), to map in place of a process's memory;
+ *	@address is then 0. Free them in @release, and no sooner.
  */
 struct peerdma_map_desc {
 	struct dma_buf *dmabuf;

@@ -3,7 +3,6 @@
 #include <linux/dma-buf.h>
 #include <linux/dma-mapping.h>
 #include <linux/module.h>
-#include <linux/vmalloc.h>
 
 #include "video.h"
 
@@ -23,7 +22,7 @@ static int map_for(struct importer *importer, struct vid_memory *memory)
 	if (err)
 		return err;
 	for_each_sgtable_sg(&importer->sgt, sg, i)
-		sg_set_page(sg, vmalloc_to_page(memory->address + i * PAGE_SIZE), PAGE_SIZE, 0);
+		sg_set_page(sg, memory->pages[i], PAGE_SIZE, 0);
 	/* The sync is apart, since DMA debugging allows only one mapping that syncs by itself. */
 	err = dma_map_sgtable(importer->dev, &importer->sgt, importer->dir, DMA_ATTR_SKIP_CPU_SYNC);
 	if (err)

@@ -30,6 +30,23 @@ static gfp_t zone_for(struct device *dev)
 	return is_translated || dma_get_mask(dev) > DMA_BIT_MASK(32) ? 0 : __GFP_DMA32;
 }
 
+/* Not __vmalloc(), which from Linux 6.19 on refuses some of these flags. */
+static void *map_new_pages(struct vid_memory *memory, gfp_t zone)
+{
+	unsigned long i, count = PFN_DOWN(memory->size);
+
+	memory->pages = kvcalloc(count, sizeof(*memory->pages), GFP_KERNEL_ACCOUNT | MEMORY_MAY_FAIL);
+	if (!memory->pages)
+		return NULL;
+	for (i = 0; i < count; i++) {
+		memory->pages[i] = alloc_page(MEMORY_GFP | MEMORY_MAY_FAIL | __GFP_ZERO | zone);
+		if (!memory->pages[i])
+			return NULL;
+		cond_resched();
+	}
+	return vmap(memory->pages, count, VM_MAP, PAGE_KERNEL);
+}
+
 /* Returns NULL if there is no memory. */
 struct vid_memory *vid_memory_alloc(struct device *dev, size_t size)
 {
@@ -42,8 +59,7 @@ struct vid_memory *vid_memory_alloc(struct device *dev, size_t size)
 	INIT_LIST_HEAD(&memory->importers);
 	memory->size = PAGE_ALIGN(size);
 	if (atomic_long_add_return(PFN_DOWN(memory->size), &pages_in_use) <= totalram_pages() / 4)
-		memory->address = __vmalloc(memory->size,
-					    MEMORY_GFP | MEMORY_MAY_FAIL | __GFP_ZERO | zone_for(dev));
+		memory->address = map_new_pages(memory, zone_for(dev));
 	if (memory->address)
 		return memory;
 	vid_memory_put(memory);
@@ -59,10 +75,17 @@ struct vid_memory *vid_memory_get(struct vid_memory *memory)
 
 void vid_memory_put(struct vid_memory *memory)
 {
+	unsigned long i, count = PFN_DOWN(memory->size);
+
 	if (!refcount_dec_and_test(&memory->users))
 		return;
-	vfree(memory->address);
-	atomic_long_sub(PFN_DOWN(memory->size), &pages_in_use);
+	vunmap(memory->address);
+	for (i = 0; memory->pages && i < count && memory->pages[i]; i++) {
+		__free_page(memory->pages[i]);
+		cond_resched();
+	}
+	kvfree(memory->pages);
+	atomic_long_sub(count, &pages_in_use);
 	mutex_destroy(&memory->lock);
 	kfree(memory);
 }
@@ -87,16 +110,8 @@ static const struct vm_operations_struct vma_ops = {
 
 int vid_memory_mmap(struct vid_memory *memory, struct vm_area_struct *vma)
 {
-	unsigned long i, count = PFN_DOWN(memory->size);
-	struct page **pages = kvmalloc_array(count, sizeof(*pages), GFP_KERNEL);
-	int err;
+	int err = vm_map_pages(vma, memory->pages, PFN_DOWN(memory->size));
 
-	if (!pages)
-		return -ENOMEM;
-	for (i = 0; i < count; i++)
-		pages[i] = vmalloc_to_page(memory->address + i * PAGE_SIZE);
-	err = vm_map_pages(vma, pages, count);
-	kvfree(pages);
 	if (err)
 		return err;
 

@@ -61,6 +61,7 @@ struct vid_memory {
 	refcount_t users;		/* videobuf2, each CPU mapping and dma-buf, and each pin */
 	atomic_t mappings;
 	atomic_t exports;
+	struct page **pages;
 	void *address;
 	size_t size;
 	struct mutex lock;		/* the list */
