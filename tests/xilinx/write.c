@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* write() to a stream. The card's sink checks each packet against the test pattern. */
 #include <signal.h>
+#include <sys/resource.h>
 
 #include "node.h"
 
@@ -55,12 +56,15 @@ CASE(each_write_is_one_packet)
 CASE(a_copy_past_the_cgroups_limit_is_refused_and_nobody_is_killed)
 {
 	int fd = open_sink(PLAIN, 0);
-	char *unaligned = pages_alloc(33 * MIB) + 1;
+	char *pages = pages_alloc(32 * MIB);
 
-	memset(unaligned, 0, 32 * MIB);
+	memset(pages, 0, 32 * MIB);
 	limit_memory(16 * MIB);
-	EQ(result_of(write(fd, unaligned, 32 * MIB)), -ENOMEM);
-	EQ(result_of(write(fd, filled(unaligned, KIB, 0), KIB)), KIB);
+	/* What cannot be pinned is copied. */
+	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 0, 0 }));
+	OK(setuid(1000));
+	EQ(result_of(write(fd, pages, 32 * MIB)), -ENOMEM);
+	EQ(result_of(write(fd, filled(pages, KIB, 0), KIB)), KIB);
 	check_sink(1);
 }
 
